@@ -1,0 +1,129 @@
+/*
+ * method.h: the callbacks that make an index method. The glue in am/ does the rest: NULLs, keys
+ * of another width, bitmap scans, inserts, vacuum, costing the heap, and verification.
+ */
+#ifndef PGSIEVE_AM_METHOD_H
+#define PGSIEVE_AM_METHOD_H
+
+#include "postgres.h"
+
+#include "access/amapi.h"
+#include "access/relscan.h"
+
+#include "storage/view.h"
+
+/* Strategy numbers. A method numbers its own conditions from STRATEGY_FIRST_OWN. */
+#define STRATEGY_DISTANCE 1 /* key <op> query, FOR ORDER BY */
+#define STRATEGY_BALL 2     /* key <op> ROW(query, radius), which the planner derives */
+#define STRATEGY_RELAXED 3  /* reserved for the planner's permission to approximate */
+#define STRATEGY_FIRST_OWN 4
+#define STRATEGY_COUNT 8
+
+/* The operator class's one support function, which returns its OperatorClass. */
+#define OPERATOR_CLASS_PROC 1
+
+/* The right side of an operator. Never NULL, and already detoasted. */
+typedef struct Argument {
+    Datum value;
+    Oid type;
+} Argument;
+
+typedef struct Condition {
+    StrategyNumber strategy;
+    Argument argument; /* for a ball, its center */
+    double radius;     /* for a ball: inclusive, and infinite where the query said NaN */
+    bool is_array;     /* `op ANY (array)`; argument.type is that of the elements */
+} Condition;
+
+/* An ordering, conditions that must all hold, or both. */
+typedef struct Query {
+    bool ordered;
+    Argument order_by;
+    int condition_count;
+    Condition *conditions;
+} Query;
+
+typedef struct OperatorClass OperatorClass;
+
+/* What a searcher works on: the parts of a view that have the query's width. */
+typedef struct SearchScope {
+    IndexScanDesc scan; /* its heapRelation is NULL in a bitmap scan */
+    const OperatorClass *operator_class;
+    uint32 width;
+    int part_count; /* at least one */
+    const Part *parts;
+    Work *work;
+} SearchScope;
+
+#define MAX_MATCHES 256
+
+typedef struct Matches {
+    int count;
+    bool recheck;                      /* the executor must test the conditions on the heap row */
+    ItemPointerData tids[MAX_MATCHES]; /* invalid ones are skipped */
+} Matches;
+
+/* What the planner knows of a search. */
+typedef struct PlannedSearch {
+    bool ordered;
+    StrategyNumber strategy; /* of a condition, or InvalidStrategy for an ordering alone */
+    bool radius_known;
+    double radius;
+    double arguments; /* the length of an ANY array, otherwise 1 */
+} PlannedSearch;
+
+/* A method's guess for one part; times are nanoseconds on a current server. */
+typedef struct SearchEstimate {
+    double matching_rows;
+    double startup_ns; /* until the first few rows */
+    double total_ns;
+} SearchEstimate;
+
+typedef struct Method {
+    SegmentFormat format;
+    const char *width_unit; /* "bits" or "dimensions", for messages */
+    bool searches_arrays;
+    amoptions_function parse_options; /* NULL if it has no index options */
+
+    /* Once for each scan and width, in memory that lasts as long as the scan. */
+    void *(*open_searcher)(const SearchScope *scope);
+
+    /* Once for each query. This and next_matches run in memory that the next query resets. */
+    void (*start_search)(void *searcher, const Query *query);
+
+    /* Fills `matches`, nearest first if ordered, each row once; false when no row is left. */
+    bool (*next_matches)(void *searcher, Matches *matches);
+
+    SearchEstimate (*estimate)(const OperatorClass *operator_class, const Part *part,
+                               const PlannedSearch *search);
+} Method;
+
+/* A method applied to one key type and distance. */
+struct OperatorClass {
+    const Method *method;
+    int variant; /* the method's own label for the type and distance */
+
+    /* Returns the entry for a key that may be toasted. Refuses widths of 0 or above 65,535. */
+    const void *(*make_entry)(const OperatorClass *operator_class, Datum key, uint32 *width);
+
+    /*
+     * The width of the keys that the query applies to. Rows of any other width are returned first,
+     * so that the operator raises its own error if one of them is visible. ANY_WIDTH returns
+     * every row that way, and NO_MATCH none.
+     */
+    int (*query_width)(const OperatorClass *operator_class, const Query *query);
+};
+
+#define ANY_WIDTH (-1)
+#define NO_MATCH (-2)
+
+/* The body of a method's handler function. */
+IndexAmRoutine *make_am_routine(const Method *method);
+
+bool is_pgsieve_index(Relation index);
+const OperatorClass *operator_class_of(Relation index);
+
+/* Takes apart the right side of a STRATEGY_BALL operator; false if either field is NULL. */
+bool unpack_ball(Datum record, Argument *center, double *radius);
+
+#endif

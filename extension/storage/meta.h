@@ -1,0 +1,78 @@
+/*
+ * meta.h: the metapage, from which everything else in an index is reached.
+ */
+#ifndef PGSIEVE_STORAGE_META_H
+#define PGSIEVE_STORAGE_META_H
+
+#include "storage/page.h"
+
+#define META_BLOCK 0
+#define FORMAT_VERSION 1
+#define MAX_SEGMENTS 160
+#define MAX_SPARE_BLOCKS 136
+
+/* A key's width is its number of bits or dimensions. NULL keys are entries of no width. */
+#define NULL_WIDTH 0
+
+/* A chain of pages that lists block numbers. */
+typedef struct BlockList {
+    uint64 id;
+    BlockNumber head;
+    uint32 count;
+} BlockList;
+
+typedef struct SegmentInfo {
+    BlockList pages; /* its id is the segment's */
+    uint32 rows;
+    uint32 dead; /* tombstones among the rows */
+    uint32 width;
+    uint32 root_page;
+    uint32 root_bytes;
+    uint32 unused;
+} SegmentInfo;
+
+/* The tail is a window onto an endless stream of bytes, whose nth page has the ordinal n. */
+typedef struct TailInfo {
+    uint64 id;
+    uint64 start;
+    uint64 end;
+    uint64 last_ordinal;     /* of the chain's last page, which may lie beyond `end` */
+    BlockNumber start_block; /* the page that holds `start` */
+    BlockNumber end_block;   /* the page that holds `end` */
+    BlockNumber last_block;
+    uint32 rows;
+} TailInfo;
+
+typedef struct Meta {
+    uint32 magic;
+    uint32 version; /* these two stay here in every format */
+    uint32 width;   /* of the keys that inserts accept; NULL_WIDTH until the first */
+    uint32 segment_count;
+    TailInfo tail;
+    BlockList retired;    /* the newest list of unlinked blocks, which leads to older ones */
+    uint32 retired_lists; /* how many of those lists still count */
+    uint32 spare_count;
+    BlockNumber spare[MAX_SPARE_BLOCKS]; /* free blocks set aside for the tail */
+    SegmentInfo segments[MAX_SEGMENTS];  /* oldest rows first */
+} Meta;
+
+StaticAssertDecl(sizeof(Meta) <= PAYLOAD_BYTES, "the metapage is too large");
+
+static inline Meta *page_meta(Page page) {
+    return (Meta *)page_payload(page);
+}
+
+/* Writes an empty index into an empty fork. */
+void meta_create(Relation index, ForkNumber fork);
+
+/* Returns the metapage pinned, locked in `lock_mode` and checked. */
+Buffer meta_lock(Relation index, int lock_mode);
+
+/* Copies the metapage: the segments and the tail's extent as they were at one moment. */
+void meta_read(Relation index, Meta *meta);
+void meta_copy(Meta *to, const Meta *from);
+
+/* Call after changing segment_count on a registered copy of the page. */
+void meta_fit_page(Page page);
+
+#endif

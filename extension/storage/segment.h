@@ -1,0 +1,94 @@
+/*
+ * segment.h: reading a sealed segment.
+ *
+ * A segment is an immutable run of numbered pages holding arrays. Storage owns two of them, the
+ * rows' heap TIDs and their tombstones. The rest are the method's, found from its root.
+ */
+#ifndef PGSIEVE_STORAGE_SEGMENT_H
+#define PGSIEVE_STORAGE_SEGMENT_H
+
+#include "core/work.h"
+#include "storage/meta.h"
+
+/* An item that fits a page never spans two. Larger items follow each other without a gap. */
+typedef struct SegmentArray {
+    uint32 first_page;
+    uint32 item_bytes;
+    uint64 count;
+} SegmentArray;
+
+typedef struct SegmentPage {
+    BlockNumber block;
+    Buffer last_seen_in;
+} SegmentPage;
+
+/* What a backend remembers of a segment between scans. */
+typedef struct SegmentCache {
+    MemoryContext memory;
+    SegmentPage *pages;
+    const char **copies; /* payloads kept by segment_cached_item, by page */
+    const void *root;    /* as given to segment_set_root */
+    void *derived;       /* the method's own, in `memory`; assign it only once it is complete */
+} SegmentCache;
+
+/* One user's handle on a segment. */
+typedef struct Segment {
+    Relation index;
+    SegmentInfo info;
+    SegmentCache *cache;
+    Work *work;
+} Segment;
+
+typedef struct ItemRun {
+    uint32 first;
+    uint32 count;
+} ItemRun;
+
+/*
+ * Is shown `count` items of runs[run], from item number `first` on, in place on their page. It may
+ * allocate and raise errors, but must not read pages: on a standby this one is locked.
+ */
+typedef void (*ItemVisitor)(void *context, int run, uint32 first, uint32 count, const void *items);
+
+/*
+ * The batched reader: visits the runs in order, a page at a time, prefetching ahead. Runs that
+ * follow each other on one page share a pin. The array's items must fit a page.
+ */
+void segment_visit(const Segment *segment, const SegmentArray *array, const ItemRun *runs,
+                   int run_count, ItemVisitor visit, void *context);
+
+/* Copy consecutive items, or the listed ones, of any size. */
+void segment_copy(const Segment *segment, const SegmentArray *array, uint64 first, uint64 count,
+                  void *items);
+void segment_gather(const Segment *segment, const SegmentArray *array, const uint32 *positions,
+                    int count, void *items);
+
+void segment_load_item(const Segment *segment, uint32 page, size_t offset, size_t bytes,
+                       void *item);
+
+/*
+ * Copies an item of a small, hot array such as a directory. The backend keeps a copy of its page,
+ * up to a budget. `item_bytes` repeats the array's so that the compiler sees a constant.
+ */
+static inline void segment_cached_item(const Segment *segment, const SegmentArray *array,
+                                       uint32 position, uint32 item_bytes, void *item) {
+    uint32 per_page = PAYLOAD_BYTES / item_bytes;
+    uint32 page = array->first_page + position / per_page;
+    size_t offset = (size_t)(position % per_page) * item_bytes;
+    const char *copy = segment->cache->copies[page];
+
+    if (likely(copy != NULL))
+        memcpy(item, copy + offset, item_bytes);
+    else
+        segment_load_item(segment, page, offset, item_bytes, item);
+}
+
+uint32 array_page_count(const SegmentArray *array);
+
+/* Reads the segment's list of pages and its root into `memory`. */
+SegmentCache *segment_cache_load(Segment *segment, MemoryContext memory);
+
+/* Returns a page pinned, locked in `lock_mode` and checked. */
+Buffer segment_lock_page(const Segment *segment, uint32 page, int lock_mode);
+
+#endif

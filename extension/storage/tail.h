@@ -1,0 +1,49 @@
+/*
+ * tail.h: the append-only log of entries that are in no segment yet.
+ */
+#ifndef PGSIEVE_STORAGE_TAIL_H
+#define PGSIEVE_STORAGE_TAIL_H
+
+#include "storage/format.h"
+
+/* The tail's entries of one width, in backend memory. */
+typedef struct TailRows {
+    uint32 width;
+    uint32 count;
+    uint32 capacity;
+    ItemPointerData *tids;
+    char *entries; /* packed, from an 8-byte boundary */
+} TailRows;
+
+/* A backend's copy of the tail. Entries never change, so it only has to catch up. */
+typedef struct TailCopy {
+    MemoryContext memory;
+    uint64 end;
+    BlockNumber end_block;
+    List *by_width; /* of TailRows */
+} TailCopy;
+
+typedef struct NewEntry {
+    ItemPointerData tid;
+    uint32 width;
+    const void *bytes;
+} NewEntry;
+
+typedef enum AppendResult { APPENDED, APPENDED_TO_FULL_TAIL, REFUSED_OTHER_WIDTH } AppendResult;
+
+/* With `change_width`, an entry of another width is accepted and sets the index's width. */
+AppendResult tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
+                         bool change_width);
+
+TailCopy *tail_copy_create(const TailInfo *tail, MemoryContext memory);
+void tail_copy_catch_up(TailCopy *copy, Relation index, const SegmentFormat *format,
+                        const TailInfo *tail);
+
+/* Lists the chain's blocks from `start_block` on, up to but not including page `ordinal`. */
+BlockNumber *tail_blocks(Relation index, const TailInfo *tail, uint64 ordinal, uint32 *count);
+
+static inline uint32 entry_bytes(const SegmentFormat *format, uint32 width) {
+    return width == NULL_WIDTH ? 0 : format->entry_bytes(width);
+}
+
+#endif
