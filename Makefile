@@ -1,0 +1,44 @@
+# A thin layer over a virtual environment and pip. ARGS goes to the demo, pytest or the benchmark.
+
+PYTHON ?= python3
+BIN := .venv/bin
+C_FILES = $(shell find extension tests bench -name '*.[ch]')
+
+.PHONY: demo test lint format bench clean
+.DELETE_ON_ERROR:
+
+demo: .venv/installed
+	$(BIN)/pgsieve demo $(ARGS)
+
+test: .venv/installed-test
+	$(BIN)/pytest $(ARGS)
+
+bench: .venv/installed-bench
+	$(BIN)/python -m bench $(ARGS)
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	mkdir -p build && $(BIN)/python -m pgsieve.compiler > build/compile_flags.txt
+	find extension -name '*.c' | xargs -n 1 -P "$$(nproc)" $(BIN)/clang-tidy --quiet -p build
+
+format: .venv/installed-lint
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(C_FILES)
+
+clean:
+	rm -rf .venv build dist pyclient/*.egg-info
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[$*]'
+	touch $@ .venv/installed

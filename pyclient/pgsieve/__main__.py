@@ -1,0 +1,3 @@
+from pgsieve.cli import main
+
+main()

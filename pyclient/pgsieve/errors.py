@@ -1,0 +1,2 @@
+class PgsieveError(Exception):
+    """A failure that the user can act on. The message names the cause."""

@@ -1,0 +1,171 @@
+"""Private servers that run the working tree's extension, compiled with assertions."""
+
+import itertools
+import shutil
+import time
+from contextlib import ExitStack, suppress
+
+import psutil
+import psycopg
+import pytest
+
+from pgsieve.account import server_account
+from pgsieve.compiler import build_extension
+from pgsieve.postmaster import is_alive
+from pgsieve.provision import find_postgres
+from pgsieve.server import Server, temporary_folder
+
+# maintenance_work_mem and the planner's costs are PostgreSQL's defaults, whatever the machine.
+SETTINGS = {
+    "fsync": False,
+    "autovacuum": False,
+    "jit": False,
+    "shared_buffers": "256MB",
+    "maintenance_work_mem": "64MB",
+    "work_mem": "4MB",
+    "effective_cache_size": "4GB",
+    "random_page_cost": 4,
+}
+
+_serial_numbers = itertools.count()
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.02)
+
+
+class ServerUnderTest(Server):
+    """A server that keeps its settings across restarts, and can crash and have standbys."""
+
+    def __init__(self, folder, build, settings, cleanup):
+        super().__init__(folder)
+        self._build, self._settings, self._cleanup = build, settings, cleanup
+        cleanup.callback(self.stop)
+
+    def provide_extension(self, postgres, output):
+        shutil.copytree(self._build, output)
+
+    def start(self, settings=None):
+        return super().start(self._settings | (settings or {}))
+
+    def connect(self, database="postgres", **options):
+        """An autocommit connection, which the caller closes."""
+        return psycopg.connect(self.uri_for(database), **{"autocommit": True, **options})
+
+    def accepts_connections(self):
+        with suppress(psycopg.OperationalError), self.connect():
+            return True
+        return False
+
+    def crash(self):
+        """Kills every process of the server with SIGKILL. start() then recovers."""
+        postmaster = psutil.Process(self.pid)
+        postmaster.suspend()  # or it would fork, or react to its children's deaths
+        processes = [*postmaster.children(), postmaster]
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        wait_until(lambda: not any(map(is_alive, processes)))
+
+    def start_standby(self, **settings):
+        folder = self.folder.with_name(f"standby-{next(_serial_numbers)}")
+        standby = ServerUnderTest(folder, self._build, self._settings | settings, self._cleanup)
+        standby.claim_folder()
+        account = server_account()
+        account.create_private_folder(standby.data_folder)
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        account.run(
+            [
+                self.bin_folder / "pg_basebackup",
+                "-d",
+                self.uri,
+                "-D",
+                standby.data_folder,
+                *options,
+            ],
+            "could not copy the primary",
+        )
+        standby.start()
+        return standby
+
+    def catch_up_with(self, primary):
+        """Waits until this standby has replayed all that `primary` has done so far."""
+        with primary.connect() as source, self.connect() as replica:
+            # The message flushes WAL that no commit would, such as a vacuum's.
+            flush = "SELECT pg_logical_emit_message(false, 'pgsieve', '', flush => true)"
+            position = source.execute(flush).fetchone()
+            replayed = "SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn"
+            wait_until(lambda: replica.execute(replayed, position).fetchone()[0])
+
+
+@pytest.fixture(scope="session")
+def extension_build(tmp_path_factory):
+    """This run's own copy of the build, so that edits and other runs cannot change it."""
+    output = tmp_path_factory.mktemp("extension")
+    build_extension(find_postgres(), output, ["-DUSE_ASSERT_CHECKING"])
+    return output
+
+
+def _server_factory(build):
+    with temporary_folder() as parent, ExitStack() as cleanup:
+
+        def start(**settings):
+            folder = parent / f"server-{next(_serial_numbers)}"
+            started = ServerUnderTest(folder, build, SETTINGS | settings, cleanup)
+            started.start()
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def start_server(extension_build):
+    """start_server(**settings) gives a server of the test's own."""
+    yield from _server_factory(extension_build)
+
+
+@pytest.fixture(scope="session")
+def _start_shared_server(extension_build):
+    yield from _server_factory(extension_build)
+
+
+@pytest.fixture(scope="session")
+def server(_start_shared_server):
+    """The server that tests share. Each new database in it has the extension."""
+    shared = _start_shared_server()
+    with shared.connect("template1") as template:
+        template.execute("CREATE EXTENSION pgsieve CASCADE")
+    return shared
+
+
+@pytest.fixture
+def connect(server):
+    """connect(**psycopg_options) opens a connection to the test's own database."""
+    database = f"test_{next(_serial_numbers)}"
+    earlier_log = server.log_path.stat().st_size
+    with server.connect() as admin:
+        admin.execute(f"CREATE DATABASE {database}")
+    connections = []
+
+    def open_connection(**options):
+        connections.append(server.connect(database, **options))
+        return connections[-1]
+
+    yield open_connection
+
+    for connection in connections:
+        connection.close()
+    wait_until(server.accepts_connections)  # a crash must not fail the tests that follow
+    with server.connect() as admin:
+        admin.execute(f"DROP DATABASE {database} WITH (FORCE)")
+    log = server.read_log(earlier_log)
+    assert "was terminated by signal" not in log, f"a backend crashed:\n{log[-4000:]}"
+
+
+@pytest.fixture
+def db(connect):
+    """An autocommit connection to a fresh database that has the extension."""
+    return connect()
