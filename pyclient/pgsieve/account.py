@@ -63,7 +63,7 @@ def server_account() -> Account:
         options = ["--system", "--user-group", "--home-dir=/nonexistent", "--shell=/bin/false"]
         run(
             ["/usr/sbin/useradd", *options, _DEDICATED_NAME],
-            f'PostgreSQL cannot run as root, and the account "{_DEDICATED_NAME}" could not be added',
+            f'PostgreSQL cannot run as root, and adding the account "{_DEDICATED_NAME}" failed',
         )
     return _dedicated_account()
 
