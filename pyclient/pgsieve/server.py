@@ -9,6 +9,7 @@ import os
 import shlex
 import shutil
 import signal
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
@@ -135,6 +136,8 @@ class Server:
             raise PgsieveError(f"{self.folder} is not a folder")
         if self.folder.stat().st_uid != os.geteuid():
             raise PgsieveError(f"{self.folder} belongs to another user")
+        if self.folder.stat().st_mode & stat.S_ISVTX:  # such as /tmp, which must stay open to all
+            raise PgsieveError(f"{self.folder} is shared between users. Name a folder inside it.")
         entries = os.listdir(self.folder)
         if entries and not (self.folder / _MARKER).is_file():
             raise PgsieveError(
