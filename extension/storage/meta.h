@@ -4,7 +4,9 @@
 #ifndef PGSIEVE_STORAGE_META_H
 #define PGSIEVE_STORAGE_META_H
 
-#include "storage/page.h"
+#include "storage/blocklist.h"
+
+#include "access/transam.h"
 
 #define META_BLOCK 0
 #define FORMAT_VERSION 1
@@ -14,12 +16,11 @@
 /* A key's width is its number of bits or dimensions. NULL keys are entries of no width. */
 #define NULL_WIDTH 0
 
-/* A chain of pages that lists block numbers. */
-typedef struct BlockList {
-    uint64 id;
-    BlockNumber head;
-    uint32 count;
-} BlockList;
+/* Unlinked blocks that scans with a snapshot older than `horizon` may still be reading. */
+typedef struct RetiredList {
+    BlockList blocks;
+    FullTransactionId horizon;
+} RetiredList;
 
 typedef struct SegmentInfo {
     BlockList pages; /* its id is the segment's */
@@ -49,7 +50,7 @@ typedef struct Meta {
     uint32 width;   /* of the keys that inserts accept; NULL_WIDTH until the first */
     uint32 segment_count;
     TailInfo tail;
-    BlockList retired;    /* the newest list of unlinked blocks, which leads to older ones */
+    RetiredList retired;  /* the newest, which leads to the older ones */
     uint32 retired_lists; /* how many of those lists still count */
     uint32 spare_count;
     BlockNumber spare[MAX_SPARE_BLOCKS]; /* free blocks set aside for the tail */
@@ -62,6 +63,15 @@ static inline Meta *page_meta(Page page) {
     return (Meta *)page_payload(page);
 }
 
+/* Rows without a tombstone, in segments and in the tail. */
+static inline int64 meta_live_rows(const Meta *meta) {
+    int64 rows = meta->tail.rows;
+
+    for (uint32 i = 0; i < meta->segment_count; i++)
+        rows += meta->segments[i].rows - meta->segments[i].dead;
+    return rows;
+}
+
 /* Writes an empty index into an empty fork. */
 void meta_create(Relation index, ForkNumber fork);
 
@@ -70,9 +80,15 @@ Buffer meta_lock(Relation index, int lock_mode);
 
 /* Copies the metapage: the segments and the tail's extent as they were at one moment. */
 void meta_read(Relation index, Meta *meta);
-void meta_copy(Meta *to, const Meta *from);
 
-/* Call after changing segment_count on a registered copy of the page. */
-void meta_fit_page(Page page);
+/* An edit of the metapage, locked exclusively from start to finish and logged as one record. */
+typedef struct MetaEdit {
+    Buffer buffer;
+    GenericXLogState *record;
+    Meta *meta;
+} MetaEdit;
+
+MetaEdit meta_edit(Relation index);
+void meta_commit(MetaEdit edit);
 
 #endif

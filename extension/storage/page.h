@@ -56,8 +56,7 @@ Buffer page_read(Relation index, BlockNumber block, int lock_mode, uint64 owner,
 /* Pins and exclusively locks a free block without reading it. */
 Buffer page_claim(Relation index, BlockNumber block);
 
-/* Overwrites a free block, in one WAL record. */
-void page_write(Relation index, BlockNumber block, PageStamp stamp, const void *payload,
-                size_t bytes);
+/* Fills and logs an exclusively locked page that nothing points to yet, and releases it. */
+void page_write(Relation index, Buffer buffer, PageStamp stamp, const void *payload, size_t bytes);
 
 #endif

@@ -27,8 +27,9 @@ typedef struct SegmentCache {
     MemoryContext memory;
     SegmentPage *pages;
     const char **copies; /* payloads kept by segment_cached_item, by page */
-    const void *root;    /* as given to segment_set_root */
-    void *derived;       /* the method's own, in `memory`; assign it only once it is complete */
+    size_t copied_bytes;
+    const void *root; /* as given to segment_set_root */
+    void *derived;    /* the method's own, in `memory`; assign it only once it is complete */
 } SegmentCache;
 
 /* One user's handle on a segment. */
@@ -85,10 +86,21 @@ static inline void segment_cached_item(const Segment *segment, const SegmentArra
 
 uint32 array_page_count(const SegmentArray *array);
 
+static inline SegmentArray tid_array(uint32 rows) {
+    return (SegmentArray){0, sizeof(ItemPointerData), rows};
+}
+
+/* A bit for each row: the only pages of a segment that change. */
+static inline SegmentArray tombstone_array(uint32 rows) {
+    SegmentArray tids = tid_array(rows);
+
+    return (SegmentArray){array_page_count(&tids), 1, (rows + 7) / 8};
+}
+
 /* Reads the segment's list of pages and its root into `memory`. */
 SegmentCache *segment_cache_load(Segment *segment, MemoryContext memory);
 
-/* Returns a page pinned, locked in `lock_mode` and checked. */
+/* Returns a page pinned, checked and, unless `lock_mode` is BUFFER_LOCK_UNLOCK, locked. */
 Buffer segment_lock_page(const Segment *segment, uint32 page, int lock_mode);
 
 #endif

@@ -21,6 +21,7 @@ typedef struct EntryBatch {
 Spool *spool_create(uint32 entry_bytes, size_t memory_bytes);
 void spool_add(Spool *spool, const ItemPointerData *tid, const void *entry);
 uint32 spool_count(const Spool *spool);
+size_t spool_memory(const Spool *spool);
 void spool_destroy(Spool *spool);
 
 /*

@@ -29,7 +29,11 @@ typedef struct NewEntry {
     const void *bytes;
 } NewEntry;
 
-typedef enum AppendResult { APPENDED, APPENDED_TO_FULL_TAIL, REFUSED_OTHER_WIDTH } AppendResult;
+typedef enum AppendResult {
+    APPENDED,
+    APPENDED_TO_FULL_TAIL,
+    REFUSED_OTHER_WIDTH
+} AppendResult;
 
 /* With `change_width`, an entry of another width is accepted and sets the index's width. */
 AppendResult tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
@@ -44,6 +48,10 @@ BlockNumber *tail_blocks(Relation index, const TailInfo *tail, uint64 ordinal, u
 
 static inline uint32 entry_bytes(const SegmentFormat *format, uint32 width) {
     return width == NULL_WIDTH ? 0 : format->entry_bytes(width);
+}
+
+static inline bool tail_is_full(const TailInfo *tail, const SegmentFormat *format) {
+    return tail->end - tail->start >= format->tail_bytes;
 }
 
 #endif

@@ -5,15 +5,15 @@
 #define PGSIEVE_STORAGE_WRITER_H
 
 #include "storage/segment.h"
+#include "storage/space.h"
 
-typedef struct FreeSpace FreeSpace;
 typedef struct SegmentWriter SegmentWriter;
 typedef struct ArrayWriter ArrayWriter;
 
 /* Reserves pages for exactly `count` items and describes them in *array. Several may be open. */
 ArrayWriter *array_begin(SegmentWriter *writer, uint32 item_bytes, uint64 count,
                          SegmentArray *array);
-void array_append(ArrayWriter *writer, const void *items, uint64 count);
+void array_add(ArrayWriter *writer, const void *items, uint64 count);
 void array_end(ArrayWriter *writer);
 
 /* The three steps above in one. */

@@ -1,0 +1,24 @@
+/*
+ * host.c: the server's side of core/host.h.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "core/host.h"
+
+void *host_alloc(size_t bytes) {
+    return palloc_extended(bytes, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+}
+
+void *host_realloc(void *memory, size_t bytes) {
+    return repalloc_huge(memory, bytes);
+}
+
+void host_free(void *memory) {
+    pfree(memory);
+}
+
+void host_check_interrupts(void) {
+    CHECK_FOR_INTERRUPTS();
+}

@@ -1,0 +1,40 @@
+/*
+ * merge.h: when the tail is sealed and which segments are merged.
+ */
+#ifndef PGSIEVE_STORAGE_MERGE_H
+#define PGSIEVE_STORAGE_MERGE_H
+
+#include "storage/view.h"
+
+#include "access/genam.h"
+
+/* A holder of the maintenance lock, which serialises seals, merges and vacuum. */
+typedef struct Maintenance {
+    Relation index;
+    Relation heap;
+    const SegmentFormat *format;
+    MemoryContext outer;
+    MemoryContext scratch; /* current until maintenance_end */
+} Maintenance;
+
+/* Returns false if the lock is taken and `wait` is not set. */
+bool maintenance_begin(Maintenance *work, Relation index, Relation heap,
+                       const SegmentFormat *format, bool wait);
+void maintenance_end(Maintenance *work);
+
+/* Frees the scratch memory, earlier views included, and looks at the index afresh. */
+View *maintenance_view(Maintenance *work);
+
+/* Seals the whole tail, without the rows that `is_dead`, if given, says are dead. */
+void seal_tail(Maintenance *work, IndexBulkDeleteCallback is_dead, void *context);
+
+/* What an insert does about a full tail, unless someone else is at work on the index. */
+void merge_after_insert(Relation index, Relation heap, const SegmentFormat *format);
+
+/* Leaves the index nearly as fast as a fresh one, rewriting each row only now and then. */
+void merge_after_vacuum(Maintenance *work);
+
+/* Leaves one segment for each width, with no dead rows. */
+void merge_everything(Maintenance *work);
+
+#endif

@@ -1,0 +1,205 @@
+/*
+ * rewrite.c: from entries to published segments, one segment for each width.
+ */
+#include "storage/rewrite.h"
+
+#include "commands/progress.h"
+#include "miscadmin.h"
+#include "postmaster/autovacuum.h"
+#include "utils/backend_progress.h"
+#include "utils/memutils.h"
+
+#include "core/host.h"
+
+typedef struct PendingSegment {
+    uint32 width;
+    Spool *entries;
+} PendingSegment;
+
+struct Rewrite {
+    MemoryContext memory;
+    Relation index;
+    Relation building_on; /* the heap, in CREATE INDEX */
+    const SegmentFormat *format;
+    FreeSpace *space;
+    List *pending;
+
+    int built_count;
+    SegmentInfo built[MAX_SEGMENTS];
+
+    int replaced_count;
+    uint64 replaced[MAX_SEGMENTS];
+    TailInfo replaced_tail; /* with no rows if the tail stays */
+    BlockNumber *unlinked;
+    uint32 unlinked_count;
+};
+
+size_t maintenance_bytes(void) {
+    bool own_limit = MyBackendType == B_AUTOVAC_WORKER && autovacuum_work_mem != -1;
+
+    return (size_t)(own_limit ? autovacuum_work_mem : maintenance_work_mem) * 1024;
+}
+
+void build_progress(const SegmentBuild *build, BuildPhase phase, int64 done, int64 total) {
+    const int fields[] = {PROGRESS_CREATEIDX_SUBPHASE, PROGRESS_CREATEIDX_TUPLES_DONE,
+                          PROGRESS_CREATEIDX_TUPLES_TOTAL};
+    const int64 values[] = {phase, done, total};
+
+    if (build->heap != NULL)
+        pgstat_progress_update_multi_param(lengthof(fields), fields, values);
+}
+
+Rewrite *rewrite_begin(Relation index, Relation heap, const SegmentFormat *format, bool building) {
+    Rewrite *rewrite = palloc0(sizeof(Rewrite));
+
+    rewrite->memory = CurrentMemoryContext;
+    rewrite->index = index;
+    rewrite->building_on = building ? heap : NULL;
+    rewrite->format = format;
+    rewrite->unlinked = palloc(sizeof(BlockNumber));
+    space_release_retired(index, heap);
+    rewrite->space = space_survey(index);
+    return rewrite;
+}
+
+static void check_segment_count(Relation index, int count) {
+    if (count > MAX_SEGMENTS)
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                errmsg("index \"%s\" cannot have more than %d segments",
+                       RelationGetRelationName(index), MAX_SEGMENTS),
+                errhint("End long transactions, then run VACUUM or REINDEX."));
+}
+
+static void build_tids_only(const SegmentBuild *build) {
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++)
+        segment_add_tids(build->writer, batch.tids, batch.count);
+}
+
+static void build_segment(Rewrite *rewrite, PendingSegment *pending) {
+    MemoryContext scratch =
+        AllocSetContextCreate(rewrite->memory, "pgsieve segment build", ALLOCSET_DEFAULT_SIZES);
+    MemoryContext outer = MemoryContextSwitchTo(scratch);
+    size_t memory = maintenance_bytes();
+    SegmentBuild build = {
+        .index = rewrite->index,
+        .heap = rewrite->building_on,
+        .width = pending->width,
+        .entries = pending->entries,
+        .memory_bytes = memory - Min(spool_memory(pending->entries), memory / 2),
+        .writer = segment_begin(rewrite->index, rewrite->space, pending->width,
+                                spool_count(pending->entries)),
+    };
+
+    check_segment_count(rewrite->index, rewrite->built_count + 1);
+    (pending->width == NULL_WIDTH ? build_tids_only : rewrite->format->build)(&build);
+    rewrite->built[rewrite->built_count++] = segment_end(build.writer);
+
+    MemoryContextSwitchTo(outer);
+    MemoryContextDelete(scratch);
+    spool_destroy(pending->entries);
+}
+
+static PendingSegment *pending_of_width(Rewrite *rewrite, uint32 width) {
+    MemoryContext outer;
+    PendingSegment *pending;
+    ListCell *cell;
+
+    foreach (cell, rewrite->pending)
+        if (((PendingSegment *)lfirst(cell))->width == width)
+            return lfirst(cell);
+
+    outer = MemoryContextSwitchTo(rewrite->memory);
+    pending = palloc(sizeof(PendingSegment));
+    pending->width = width;
+    pending->entries = spool_create(entry_bytes(rewrite->format, width),
+                                    maintenance_bytes() / (width == NULL_WIDTH ? 16 : 2));
+    rewrite->pending = lappend(rewrite->pending, pending);
+    MemoryContextSwitchTo(outer);
+    return pending;
+}
+
+void rewrite_add(Rewrite *rewrite, const NewEntry *entry) {
+    PendingSegment *pending = pending_of_width(rewrite, entry->width);
+
+    spool_add(pending->entries, &entry->tid, entry->bytes);
+    if (spool_count(pending->entries) == MAX_SEGMENT_ROWS) {
+        build_segment(rewrite, pending);
+        rewrite->pending = list_delete_ptr(rewrite->pending, pending);
+    }
+}
+
+/* Takes over `blocks`. */
+static void unlink_blocks(Rewrite *rewrite, BlockNumber *blocks, uint32 count) {
+    size_t total = (size_t)rewrite->unlinked_count + count;
+
+    rewrite->unlinked = host_realloc(rewrite->unlinked, total * sizeof(BlockNumber));
+    memcpy(rewrite->unlinked + rewrite->unlinked_count, blocks, count * sizeof(BlockNumber));
+    rewrite->unlinked_count += count;
+    pfree(blocks);
+}
+
+void rewrite_replace_segment(Rewrite *rewrite, const Segment *segment) {
+    uint32 count;
+    BlockNumber *blocks = block_list_read(rewrite->index, &segment->info.pages, &count);
+
+    rewrite->replaced[rewrite->replaced_count++] = segment->info.pages.id;
+    unlink_blocks(rewrite, blocks, count);
+}
+
+void rewrite_replace_tail(Rewrite *rewrite, const TailInfo *tail) {
+    uint32 count;
+    BlockNumber *blocks = tail_blocks(rewrite->index, tail, tail->end / PAYLOAD_BYTES, &count);
+
+    rewrite->replaced_tail = *tail;
+    unlink_blocks(rewrite, blocks, count);
+}
+
+static bool is_replaced(const Rewrite *rewrite, const SegmentInfo *segment) {
+    for (int i = 0; i < rewrite->replaced_count; i++)
+        if (rewrite->replaced[i] == segment->pages.id)
+            return true;
+    return false;
+}
+
+/* The new segments take the place of the first that they replace, so old rows stay in front. */
+static void swap_segments(const Rewrite *rewrite, Meta *meta) {
+    SegmentInfo *segments = meta->segments;
+    uint32 kept = 0;
+    uint32 place = meta->segment_count;
+
+    for (uint32 i = 0; i < meta->segment_count; i++) {
+        if (is_replaced(rewrite, &segments[i]))
+            place = Min(place, i);
+        else
+            segments[kept++] = segments[i];
+    }
+    check_segment_count(rewrite->index, (int)kept + rewrite->built_count);
+    memmove(segments + place + rewrite->built_count, segments + place,
+            (kept - place) * sizeof(SegmentInfo));
+    memcpy(segments + place, rewrite->built, rewrite->built_count * sizeof(SegmentInfo));
+    meta->segment_count = kept + rewrite->built_count;
+}
+
+void rewrite_publish(Rewrite *rewrite) {
+    const TailInfo *sealed = &rewrite->replaced_tail;
+    BlockList retirement;
+    MetaEdit edit;
+    ListCell *cell;
+
+    foreach (cell, rewrite->pending)
+        build_segment(rewrite, lfirst(cell));
+    retirement =
+        space_prepare_retirement(rewrite->space, rewrite->unlinked, rewrite->unlinked_count);
+
+    edit = meta_edit(rewrite->index);
+    swap_segments(rewrite, edit.meta);
+    if (sealed->rows > 0) {
+        edit.meta->tail.start = sealed->end;
+        edit.meta->tail.start_block = sealed->end_block;
+        edit.meta->tail.rows -= sealed->rows;
+    }
+    space_retire(rewrite->space, edit.meta, retirement);
+    meta_commit(edit);
+}

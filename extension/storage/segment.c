@@ -1,0 +1,265 @@
+/*
+ * segment.c: the batched reader, through which every method reads sealed pages.
+ *
+ * Finding a page costs more than reading a bucket from it. So we remember the buffer in which
+ * each page was last seen, which skips the buffer table and gives an address to prefetch.
+ */
+#include "storage/segment.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/buf_internals.h"
+
+#include "core/host.h"
+
+#define CACHE_LINE 64
+#define SPANS_AT_ONCE 512
+#define SPANS_AHEAD 8
+#define PREFETCHED_BYTES 1024
+
+/* ReadRecentBuffer does not raise a buffer's usage count; below this we let ReadBuffer do it. */
+#define WARM_USAGE_COUNT 2
+
+/* How much segment_cached_item may keep in one backend. */
+#define COPIES_BUDGET ((size_t)64 * 1024 * 1024)
+
+static size_t copied_bytes;
+
+/* The part of a run that lies on one page. */
+typedef struct Span {
+    uint32 page;
+    uint16 offset;
+    uint16 count;
+    uint32 first;
+    int run;
+} Span;
+
+static uint32 items_per_page(const SegmentArray *array) {
+    return PAYLOAD_BYTES / array->item_bytes;
+}
+
+uint32 array_page_count(const SegmentArray *array) {
+    if (array->item_bytes > PAYLOAD_BYTES)
+        return (uint32)DIVIDE_UP(array->count * array->item_bytes, PAYLOAD_BYTES);
+    return (uint32)DIVIDE_UP(array->count, items_per_page(array));
+}
+
+static void check_range(const Segment *segment, const SegmentArray *array, uint64 first,
+                        uint64 count) {
+    if (unlikely(first + count > array->count))
+        report_damage(segment->index, "A segment refers to an item past the end of an array.");
+}
+
+static SegmentPage *find_page(const Segment *segment, uint32 page) {
+    if (unlikely(page >= segment->info.pages.count))
+        report_damage(segment->index, "A segment refers to a page past its end.");
+    return &segment->cache->pages[page];
+}
+
+static bool is_warm(Buffer buffer) {
+    return BufferIsLocal(buffer) ||
+           BUF_STATE_GET_USAGECOUNT(pg_atomic_read_u32(&GetBufferDescriptor(buffer - 1)->state)) >=
+               WARM_USAGE_COUNT;
+}
+
+Buffer segment_lock_page(const Segment *segment, uint32 page, int lock_mode) {
+    Relation index = segment->index;
+    SegmentPage *known = find_page(segment, page);
+
+    if (known->last_seen_in != InvalidBuffer && is_warm(known->last_seen_in) &&
+        ReadRecentBuffer(index->rd_locator, MAIN_FORKNUM, known->block, known->last_seen_in)) {
+        pgstat_count_buffer_read(index);
+        pgstat_count_buffer_hit(index);
+    } else {
+        known->last_seen_in = ReadBuffer(index, known->block);
+    }
+    if (lock_mode != BUFFER_LOCK_UNLOCK)
+        LockBuffer(known->last_seen_in, lock_mode);
+    page_check(index, known->last_seen_in, segment->info.pages.id, page);
+    segment->work->pages++;
+    return known->last_seen_in;
+}
+
+/* On a primary nobody rewrites a page that a view can reach, so a pin is enough. Replay might. */
+static int reading_lock(void) {
+    return RecoveryInProgress() ? BUFFER_LOCK_SHARE : BUFFER_LOCK_UNLOCK;
+}
+
+static void release_page(Buffer buffer, int lock_mode) {
+    if (lock_mode != BUFFER_LOCK_UNLOCK)
+        LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+    ReleaseBuffer(buffer);
+}
+
+static inline void prefetch_span(const Segment *segment, const Span *span, uint32 item_bytes) {
+    Buffer buffer = find_page(segment, span->page)->last_seen_in;
+    size_t end = span->offset + Min((size_t)span->count * item_bytes, PREFETCHED_BYTES);
+    Page page;
+
+    if (buffer <= InvalidBuffer)
+        return;
+    page = BufferGetPage(buffer);
+    __builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
+    __builtin_prefetch(page);
+    for (size_t line = TYPEALIGN_DOWN(CACHE_LINE, span->offset); line < end; line += CACHE_LINE)
+        __builtin_prefetch(page_payload(page) + line);
+}
+
+static void visit_spans(const Segment *segment, uint32 item_bytes, const Span *spans, int count,
+                        ItemVisitor visit, void *context) {
+    int lock_mode = reading_lock();
+    Buffer buffer = InvalidBuffer;
+
+    for (int i = 0; i < Min(count, SPANS_AHEAD); i++)
+        prefetch_span(segment, &spans[i], item_bytes);
+    for (int i = 0; i < count; i++) {
+        const Span *span = &spans[i];
+
+        if (i + SPANS_AHEAD < count)
+            prefetch_span(segment, span + SPANS_AHEAD, item_bytes);
+        if (buffer == InvalidBuffer)
+            buffer = segment_lock_page(segment, span->page, lock_mode);
+        visit(context, span->run, span->first, span->count,
+              page_payload(BufferGetPage(buffer)) + span->offset);
+        if (i + 1 == count || span[1].page != span->page) {
+            release_page(buffer, lock_mode);
+            buffer = InvalidBuffer;
+            CHECK_FOR_INTERRUPTS();
+        }
+    }
+}
+
+void segment_visit(const Segment *segment, const SegmentArray *array, const ItemRun *runs,
+                   int run_count, ItemVisitor visit, void *context) {
+    uint32 per_page = items_per_page(array);
+    Span spans[SPANS_AT_ONCE];
+    int span_count = 0;
+
+    for (int run = 0; run < run_count; run++) {
+        uint32 first = runs[run].first;
+        uint32 left = runs[run].count;
+
+        check_range(segment, array, first, left);
+        while (left > 0) {
+            uint32 slot = first % per_page;
+            uint32 count = Min(left, per_page - slot);
+
+            spans[span_count++] =
+                (Span){array->first_page + first / per_page, (uint16)(slot * array->item_bytes),
+                       (uint16)count, first, run};
+            first += count;
+            left -= count;
+            if (span_count == SPANS_AT_ONCE) {
+                visit_spans(segment, array->item_bytes, spans, span_count, visit, context);
+                span_count = 0;
+            }
+        }
+    }
+    visit_spans(segment, array->item_bytes, spans, span_count, visit, context);
+}
+
+typedef struct Copying {
+    char *to;
+    size_t item_bytes;
+} Copying;
+
+static void copy_items(void *context, int run, uint32 first, uint32 count, const void *items) {
+    Copying *copying = context;
+
+    memcpy(copying->to, items, count * copying->item_bytes);
+    copying->to += count * copying->item_bytes;
+}
+
+/* Copies bytes that start `offset` into a page and may go on over the following ones. */
+static void copy_bytes(const Segment *segment, uint32 page, size_t offset, size_t bytes, void *to) {
+    SegmentArray as_bytes = {page, 1, offset + bytes};
+    ItemRun run = {(uint32)offset, (uint32)bytes};
+
+    segment_visit(segment, &as_bytes, &run, 1, copy_items, &(Copying){to, 1});
+}
+
+void segment_copy(const Segment *segment, const SegmentArray *array, uint64 first, uint64 count,
+                  void *items) {
+    check_range(segment, array, first, count);
+    if (array->item_bytes > PAYLOAD_BYTES) {
+        uint64 offset = first * array->item_bytes;
+
+        copy_bytes(segment, array->first_page + (uint32)(offset / PAYLOAD_BYTES),
+                   offset % PAYLOAD_BYTES, count * array->item_bytes, items);
+    } else {
+        /* Counting from the first item's page keeps a long array within 32-bit runs. */
+        uint32 per_page = items_per_page(array);
+        ItemRun run = {(uint32)(first % per_page), (uint32)count};
+        SegmentArray rest = {array->first_page + (uint32)(first / per_page), array->item_bytes,
+                             run.first + count};
+
+        segment_visit(segment, &rest, &run, 1, copy_items, &(Copying){items, array->item_bytes});
+    }
+}
+
+void segment_gather(const Segment *segment, const SegmentArray *array, const uint32 *positions,
+                    int count, void *items) {
+    Copying copying = {items, array->item_bytes};
+    ItemRun runs[SPANS_AT_ONCE];
+
+    if (array->item_bytes > PAYLOAD_BYTES) {
+        for (int i = 0; i < count; i++)
+            segment_copy(segment, array, positions[i], 1, copying.to + i * copying.item_bytes);
+        return;
+    }
+    for (int done = 0; done < count; done += SPANS_AT_ONCE) {
+        int run_count = Min(count - done, SPANS_AT_ONCE);
+
+        for (int i = 0; i < run_count; i++)
+            runs[i] = (ItemRun){positions[done + i], 1};
+        segment_visit(segment, array, runs, run_count, copy_items, &copying);
+    }
+}
+
+void segment_load_item(const Segment *segment, uint32 page, size_t offset, size_t bytes,
+                       void *item) {
+    char payload[PAYLOAD_BYTES];
+    SegmentCache *cache = segment->cache;
+
+    if (copied_bytes >= COPIES_BUDGET) {
+        copy_bytes(segment, page, offset, bytes, item);
+        return;
+    }
+    copy_bytes(segment, page, 0, PAYLOAD_BYTES, payload);
+    memcpy(item, payload + offset, bytes);
+    cache->copies[page] =
+        memcpy(MemoryContextAlloc(cache->memory, PAYLOAD_BYTES), payload, PAYLOAD_BYTES);
+    cache->copied_bytes += PAYLOAD_BYTES;
+    copied_bytes += PAYLOAD_BYTES;
+}
+
+static void return_to_budget(void *cache) {
+    copied_bytes -= ((SegmentCache *)cache)->copied_bytes;
+}
+
+SegmentCache *segment_cache_load(Segment *segment, MemoryContext memory) {
+    MemoryContext outer = MemoryContextSwitchTo(memory);
+    const SegmentInfo *info = &segment->info;
+    SegmentCache *cache = palloc0(sizeof(SegmentCache));
+    MemoryContextCallback *on_delete = palloc(sizeof(MemoryContextCallback));
+    void *root = host_alloc(info->root_bytes);
+    uint32 length;
+    BlockNumber *blocks = block_list_read(segment->index, &info->pages, &length);
+
+    *on_delete = (MemoryContextCallback){.func = return_to_budget, .arg = cache};
+    MemoryContextRegisterResetCallback(memory, on_delete);
+
+    cache->memory = memory;
+    cache->copies = host_alloc(info->pages.count * sizeof(char *));
+    cache->pages = host_alloc(info->pages.count * sizeof(SegmentPage));
+    for (uint32 page = 0; page < info->pages.count; page++)
+        cache->pages[page].block = blocks[page];
+    pfree(blocks);
+    MemoryContextSwitchTo(outer);
+
+    segment->cache = cache;
+    copy_bytes(segment, info->root_page, 0, info->root_bytes, root);
+    cache->root = root;
+    return cache;
+}

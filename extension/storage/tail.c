@@ -1,0 +1,214 @@
+/*
+ * tail.c: appending entries to the tail, and copying them into backend memory.
+ *
+ * An entry is an EntryHeader followed by the method's bytes, and may span pages. It exists once
+ * the metapage's `end` has moved past it; bytes beyond `end` are leftovers of a failed insert.
+ */
+#include "storage/tail.h"
+
+#include "miscadmin.h"
+
+#include "core/host.h"
+
+typedef struct EntryHeader {
+    ItemPointerData tid;
+    uint16 width;
+} EntryHeader;
+
+static const Meta *locked_meta(Buffer meta_buffer) {
+    return page_meta(BufferGetPage(meta_buffer));
+}
+
+static void add_page(Relation index, Buffer meta_buffer) {
+    GenericXLogState *record = GenericXLogStart(index);
+    Meta *meta = page_meta(GenericXLogRegisterBuffer(record, meta_buffer, 0));
+    TailInfo *tail = &meta->tail;
+    Buffer last =
+        page_read(index, tail->last_block, BUFFER_LOCK_EXCLUSIVE, tail->id, tail->last_ordinal);
+    Buffer added = meta->spare_count > 0
+                       ? page_claim(index, meta->spare[--meta->spare_count])
+                       : ExtendBufferedRel(BMR_REL(index), MAIN_FORKNUM, NULL, EB_LOCK_FIRST);
+
+    tail->last_block = BufferGetBlockNumber(added);
+    tail->last_ordinal++;
+    page_stamp(GenericXLogRegisterBuffer(record, last, 0))->next = tail->last_block;
+    page_init(GenericXLogRegisterBuffer(record, added, GENERIC_XLOG_FULL_IMAGE),
+              (PageStamp){tail->id, tail->last_ordinal, InvalidBlockNumber});
+    GenericXLogFinish(record);
+
+    UnlockReleaseBuffer(added);
+    UnlockReleaseBuffer(last);
+}
+
+/* One record for each page touched; the last of them also moves the tail's end. */
+static void write_entry(Relation index, Buffer meta_buffer, const char *bytes, size_t length,
+                        uint32 width) {
+    const TailInfo *tail = &locked_meta(meta_buffer)->tail;
+    uint64 position = tail->end;
+    BlockNumber block = tail->end_block;
+
+    while (length > 0) {
+        size_t offset = position % PAYLOAD_BYTES;
+        size_t piece = Min(length, PAYLOAD_BYTES - offset);
+        GenericXLogState *record = GenericXLogStart(index);
+        Buffer buffer =
+            page_read(index, block, BUFFER_LOCK_EXCLUSIVE, tail->id, position / PAYLOAD_BYTES);
+        Meta *meta =
+            piece == length ? page_meta(GenericXLogRegisterBuffer(record, meta_buffer, 0)) : NULL;
+        Page page = GenericXLogRegisterBuffer(record, buffer, 0);
+
+        memcpy(page_payload(page) + offset, bytes, piece);
+        page_set_used(page, offset + piece);
+        bytes += piece;
+        length -= piece;
+        position += piece;
+        if (position % PAYLOAD_BYTES == 0)
+            block = page_stamp(page)->next;
+
+        if (meta != NULL) {
+            meta->tail.end = position;
+            meta->tail.end_block = block;
+            meta->tail.rows++;
+            if (width != NULL_WIDTH)
+                meta->width = width;
+        }
+        GenericXLogFinish(record);
+        UnlockReleaseBuffer(buffer);
+    }
+}
+
+AppendResult tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
+                         bool change_width) {
+    size_t length = sizeof(EntryHeader) + entry_bytes(format, entry->width);
+    EntryHeader *header = palloc(length);
+    AppendResult result = REFUSED_OTHER_WIDTH;
+    Buffer meta_buffer;
+    const Meta *meta;
+
+    *header = (EntryHeader){entry->tid, (uint16)entry->width};
+    if (entry->width != NULL_WIDTH)
+        memcpy(header + 1, entry->bytes, length - sizeof(EntryHeader));
+
+    meta_buffer = meta_lock(index, BUFFER_LOCK_EXCLUSIVE);
+    meta = locked_meta(meta_buffer);
+    if (change_width || entry->width == meta->width || entry->width == NULL_WIDTH ||
+        meta->width == NULL_WIDTH) {
+        while (meta->tail.last_ordinal < (meta->tail.end + length) / PAYLOAD_BYTES)
+            add_page(index, meta_buffer);
+        write_entry(index, meta_buffer, (const char *)header, length, entry->width);
+        result = tail_is_full(&meta->tail, format) ? APPENDED_TO_FULL_TAIL : APPENDED;
+    }
+    UnlockReleaseBuffer(meta_buffer);
+    pfree(header);
+    return result;
+}
+
+typedef struct TailReader {
+    Relation index;
+    uint64 id;
+    uint64 position;
+    BlockNumber block; /* holds `position` */
+    bool loaded;
+    PGAlignedBlock page;
+} TailReader;
+
+static void read_bytes(TailReader *reader, char *bytes, size_t length) {
+    while (length > 0) {
+        size_t offset = reader->position % PAYLOAD_BYTES;
+        size_t piece = Min(length, PAYLOAD_BYTES - offset);
+
+        if (!reader->loaded) {
+            Buffer buffer = page_read(reader->index, reader->block, BUFFER_LOCK_SHARE, reader->id,
+                                      reader->position / PAYLOAD_BYTES);
+
+            memcpy(reader->page.data, BufferGetPage(buffer), BLCKSZ);
+            UnlockReleaseBuffer(buffer);
+            reader->loaded = true;
+            CHECK_FOR_INTERRUPTS();
+        }
+        memcpy(bytes, page_payload(reader->page.data) + offset, piece);
+        bytes += piece;
+        length -= piece;
+        reader->position += piece;
+        if (reader->position % PAYLOAD_BYTES == 0) {
+            reader->block = page_stamp(reader->page.data)->next;
+            reader->loaded = false;
+        }
+    }
+}
+
+/* The rows of this width, with room for one more. */
+static TailRows *rows_with_room(TailCopy *copy, uint32 width, size_t bytes) {
+    MemoryContext outer = MemoryContextSwitchTo(copy->memory);
+    TailRows *rows = NULL;
+    ListCell *cell;
+
+    foreach (cell, copy->by_width)
+        if (((TailRows *)lfirst(cell))->width == width)
+            rows = lfirst(cell);
+    if (rows == NULL) {
+        rows = palloc(sizeof(TailRows));
+        *rows = (TailRows){.width = width, .tids = palloc(1), .entries = palloc(1)};
+        copy->by_width = lappend(copy->by_width, rows);
+    }
+    if (rows->count == rows->capacity) {
+        uint32 capacity = Max(rows->capacity * 2, 16);
+
+        rows->tids = host_realloc(rows->tids, capacity * sizeof(ItemPointerData));
+        rows->entries = host_realloc(rows->entries, capacity * bytes);
+        rows->capacity = capacity;
+    }
+    MemoryContextSwitchTo(outer);
+    return rows;
+}
+
+TailCopy *tail_copy_create(const TailInfo *tail, MemoryContext memory) {
+    TailCopy *copy = MemoryContextAlloc(memory, sizeof(TailCopy));
+
+    *copy = (TailCopy){memory, tail->start, tail->start_block, NIL};
+    return copy;
+}
+
+void tail_copy_catch_up(TailCopy *copy, Relation index, const SegmentFormat *format,
+                        const TailInfo *tail) {
+    TailReader reader;
+
+    reader.index = index;
+    reader.id = tail->id;
+    reader.position = copy->end;
+    reader.block = copy->end_block;
+    reader.loaded = false;
+
+    /* The copy moves on by whole entries, so an error leaves it usable. */
+    while (copy->end < tail->end) {
+        EntryHeader header;
+        TailRows *rows;
+        size_t bytes;
+
+        read_bytes(&reader, (char *)&header, sizeof(header));
+        bytes = entry_bytes(format, header.width);
+        if (!ItemPointerIsValid(&header.tid) || reader.position + bytes > tail->end)
+            report_damage(index, psprintf("Block %u holds a broken entry.", copy->end_block));
+        rows = rows_with_room(copy, header.width, bytes);
+        read_bytes(&reader, rows->entries + rows->count * bytes, bytes);
+        rows->tids[rows->count++] = header.tid;
+        copy->end = reader.position;
+        copy->end_block = reader.block;
+    }
+}
+
+BlockNumber *tail_blocks(Relation index, const TailInfo *tail, uint64 ordinal, uint32 *count) {
+    uint64 first = tail->start / PAYLOAD_BYTES;
+    BlockNumber *blocks = host_alloc((ordinal - first) * sizeof(BlockNumber));
+    BlockNumber block = tail->start_block;
+
+    *count = (uint32)(ordinal - first);
+    for (uint32 i = 0; i < *count; i++) {
+        Buffer buffer = page_read(index, block, BUFFER_LOCK_SHARE, tail->id, first + i);
+
+        blocks[i] = block;
+        block = page_stamp(BufferGetPage(buffer))->next;
+        UnlockReleaseBuffer(buffer);
+    }
+    return blocks;
+}
