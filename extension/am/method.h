@@ -36,12 +36,12 @@ typedef struct Condition {
 } Condition;
 
 /* An ordering, conditions that must all hold, or both. */
-typedef struct Query {
+typedef struct SearchQuery {
     bool ordered;
     Argument order_by;
     int condition_count;
     Condition *conditions;
-} Query;
+} SearchQuery;
 
 typedef struct OperatorClass OperatorClass;
 
@@ -89,7 +89,7 @@ typedef struct Method {
     void *(*open_searcher)(const SearchScope *scope);
 
     /* Once for each query. This and next_matches run in memory that the next query resets. */
-    void (*start_search)(void *searcher, const Query *query);
+    void (*start_search)(void *searcher, const SearchQuery *query);
 
     /* Fills `matches`, nearest first if ordered, each row once; false when no row is left. */
     bool (*next_matches)(void *searcher, Matches *matches);
@@ -111,7 +111,7 @@ struct OperatorClass {
      * so that the operator raises its own error if one of them is visible. ANY_WIDTH returns
      * every row that way, and NO_MATCH none.
      */
-    int (*query_width)(const OperatorClass *operator_class, const Query *query);
+    int (*query_width)(const OperatorClass *operator_class, const SearchQuery *query);
 };
 
 #define ANY_WIDTH (-1)
@@ -119,6 +119,9 @@ struct OperatorClass {
 
 /* The body of a method's handler function. */
 IndexAmRoutine *make_am_routine(const Method *method);
+
+/* For parse_options: explains that hnsw's and ivfflat's options are not needed. */
+void refuse_pgvector_options(Datum options);
 
 bool is_pgsieve_index(Relation index);
 const OperatorClass *operator_class_of(Relation index);

@@ -1,0 +1,34 @@
+/*
+ * callbacks.h: the access-method callbacks that every method shares, for handler.c to collect.
+ */
+#ifndef PGSIEVE_AM_CALLBACKS_H
+#define PGSIEVE_AM_CALLBACKS_H
+
+#include "am/method.h"
+
+#include "nodes/execnodes.h"
+#include "nodes/pathnodes.h"
+
+IndexBuildResult *am_build(Relation heap, Relation index, IndexInfo *info);
+void am_build_empty(Relation index);
+char *am_build_phase_name(int64 phase);
+
+bool am_insert(Relation index, Datum *values, bool *is_null, ItemPointer tid, Relation heap,
+               IndexUniqueCheck unique_check, bool unchanged, IndexInfo *info);
+
+IndexBulkDeleteResult *am_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
+                                      IndexBulkDeleteCallback is_dead, void *context);
+IndexBulkDeleteResult *am_vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats);
+
+IndexScanDesc am_begin_scan(Relation index, int key_count, int order_count);
+void am_rescan(IndexScanDesc descriptor, ScanKey keys, int key_count, ScanKey orders,
+               int order_count);
+bool am_get_tuple(IndexScanDesc descriptor, ScanDirection direction);
+int64 am_get_bitmap(IndexScanDesc descriptor, TIDBitmap *bitmap);
+void am_end_scan(IndexScanDesc descriptor);
+
+void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
+                      Cost *total_cost, Selectivity *selectivity, double *correlation,
+                      double *pages);
+
+#endif

@@ -1,0 +1,137 @@
+/*
+ * cost.c: the cost of an index path, from the method's estimates for each part.
+ */
+#include "am/callbacks.h"
+
+#include <math.h>
+
+#include "access/genam.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/selfuncs.h"
+
+/* A sequential scan spends about this long for each cpu_operator_cost that it is charged. */
+#define NS_PER_OPERATOR 10.0
+
+/* Beyond any real path, even one that enable_seqscan = off has penalised. */
+#define UNUSABLE_COST 1e30
+
+static void describe_condition(PlannerInfo *root, const IndexOptInfo *index, Expr *clause,
+                               PlannedSearch *search) {
+    Node *argument;
+
+    if (IsA(clause, ScalarArrayOpExpr)) {
+        const ScalarArrayOpExpr *any = (ScalarArrayOpExpr *)clause;
+
+        search->strategy = get_op_opfamily_strategy(any->opno, index->opfamily[0]);
+#if PG_VERSION_NUM >= 170000
+        search->arguments = estimate_array_length(root, lsecond(any->args));
+#else
+        search->arguments = estimate_array_length(lsecond(any->args));
+#endif
+        return;
+    }
+    search->strategy = get_op_opfamily_strategy(castNode(OpExpr, clause)->opno, index->opfamily[0]);
+    argument = lsecond(((OpExpr *)clause)->args);
+    if (search->strategy == STRATEGY_BALL && IsA(argument, RowExpr) &&
+        list_length(((RowExpr *)argument)->args) == 2) {
+        Const *radius =
+            (Const *)estimate_expression_value(root, lsecond(((RowExpr *)argument)->args));
+
+        search->radius_known = IsA(radius, Const) && radius->consttype == FLOAT8OID &&
+                               !radius->constisnull && !isnan(DatumGetFloat8(radius->constvalue));
+        search->radius = search->radius_known ? DatumGetFloat8(radius->constvalue) : 0;
+    }
+}
+
+static SearchEstimate estimate_search(const View *view, const PlannedSearch *search) {
+    const OperatorClass *operator_class = operator_class_of(view->index);
+    SearchEstimate sum = {0};
+
+    for (int i = 0; i < view->part_count; i++) {
+        const Part *part = &view->parts[i];
+        SearchEstimate one = {search->strategy == InvalidStrategy ? part->rows : 0};
+
+        if (part->width != NULL_WIDTH)
+            one = operator_class->method->estimate(operator_class, part, search);
+        sum.matching_rows += one.matching_rows;
+        sum.startup_ns += one.startup_ns;
+        sum.total_ns += one.total_ns;
+    }
+    return sum;
+}
+
+/* A searcher goes by the most selective of the path's conditions. */
+static SearchEstimate estimate_path(PlannerInfo *root, const IndexPath *path, const View *view) {
+    PlannedSearch unconditional = {.ordered = path->indexorderbys != NIL, .arguments = 1};
+    SearchEstimate best = {.matching_rows = INFINITY};
+    ListCell *cell;
+
+    if (path->indexclauses == NIL)
+        return estimate_search(view, &unconditional);
+    foreach (cell, get_quals_from_indexclauses(path->indexclauses)) {
+        PlannedSearch search = unconditional;
+        SearchEstimate estimate;
+
+        describe_condition(root, path->indexinfo, lfirst_node(RestrictInfo, cell)->clause, &search);
+        estimate = estimate_search(view, &search);
+        if (estimate.matching_rows < best.matching_rows)
+            best = estimate;
+    }
+    return best;
+}
+
+static double stored_rows(const View *view) {
+    double rows = 0;
+
+    for (int i = 0; i < view->part_count; i++)
+        rows += view->parts[i].rows;
+    return rows;
+}
+
+void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
+                      Cost *total_cost, Selectivity *selectivity, double *correlation,
+                      double *pages) {
+    IndexOptInfo *info = path->indexinfo;
+    int orderings = list_length(path->indexorderbys);
+    MemoryContext scratch, outer;
+    Relation index;
+    const View *view;
+    SearchEstimate estimate;
+    double fraction;
+
+    *correlation = 0;
+
+    /* count(*) is offered an index-only scan with no keys, whatever the method supports. */
+    if (orderings > 1 || (orderings == 0 && path->indexclauses == NIL) ||
+        path->path.pathtype == T_IndexOnlyScan) {
+        *startup_cost = *total_cost = UNUSABLE_COST;
+        *selectivity = 1;
+        *pages = info->pages;
+#if PG_VERSION_NUM >= 180000
+        path->path.disabled_nodes += 100;
+#endif
+        return;
+    }
+
+    scratch = AllocSetContextCreate(CurrentMemoryContext, "pgsieve cost", ALLOCSET_DEFAULT_SIZES);
+    outer = MemoryContextSwitchTo(scratch);
+    index = index_open(info->indexoid, NoLock);
+    view = view_open(index, &operator_class_of(index)->method->format);
+    MemoryContextSwitchTo(outer);
+    estimate = estimate_path(root, path, view);
+    fraction = Min(Max(estimate.matching_rows, 1) / Max(stored_rows(view), 1), 1);
+    index_close(index, NoLock);
+    MemoryContextDelete(scratch);
+
+    *startup_cost = estimate.startup_ns / NS_PER_OPERATOR * cpu_operator_cost +
+                    index_other_operands_eval_cost(root, path->indexorderbys);
+    *total_cost =
+        *startup_cost + estimate.matching_rows * cpu_index_tuple_cost +
+        Max(estimate.total_ns - estimate.startup_ns, 0) / NS_PER_OPERATOR * cpu_operator_cost;
+    *selectivity = fraction * clauselist_selectivity(root, add_predicate_to_index_quals(info, NIL),
+                                                     (int)info->rel->relid, JOIN_INNER, NULL);
+    *pages = ceil(fraction * info->pages);
+}

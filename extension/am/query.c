@@ -1,0 +1,69 @@
+/*
+ * query.c: reading scan keys, whose arguments may be NULL or toasted.
+ */
+#include "am/query.h"
+
+#include <math.h>
+
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
+
+static Argument make_argument(Datum value, Oid type, bool is_varlena) {
+    return (Argument){is_varlena ? PointerGetDatum(PG_DETOAST_DATUM(value)) : value, type};
+}
+
+static Argument key_argument(const ScanKeyData *key) {
+    bool is_varlena = (key->sk_flags & SK_SEARCHARRAY) || get_typlen(key->sk_subtype) == -1;
+
+    return make_argument(key->sk_argument, key->sk_subtype, is_varlena);
+}
+
+bool unpack_ball(Datum record, Argument *center, double *radius) {
+    HeapTupleHeader header = DatumGetHeapTupleHeader(record);
+    HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(header), .t_data = header};
+    TupleDesc fields =
+        lookup_rowtype_tupdesc(HeapTupleHeaderGetTypeId(header), HeapTupleHeaderGetTypMod(header));
+    Datum values[2];
+    bool is_null[2];
+
+    if (fields->natts != 2 || TupleDescAttr(fields, 1)->atttypid != FLOAT8OID)
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("a ball must be a row of a center and a double precision radius"),
+                errhint("Compare the distance with the radius instead; the index serves that."));
+    heap_deform_tuple(&tuple, fields, values, is_null);
+    if (!is_null[0] && !is_null[1]) {
+        Form_pg_attribute field = TupleDescAttr(fields, 0);
+
+        *center = make_argument(values[0], field->atttypid, field->attlen == -1);
+
+        /* To PostgreSQL, NaN is greater than every number. */
+        *radius = isnan(DatumGetFloat8(values[1])) ? INFINITY : DatumGetFloat8(values[1]);
+    }
+    ReleaseTupleDesc(fields);
+    return !is_null[0] && !is_null[1];
+}
+
+bool read_query(IndexScanDesc descriptor, SearchQuery *query) {
+    *query = (SearchQuery){.conditions = palloc(descriptor->numberOfKeys * sizeof(Condition))};
+
+    if (descriptor->numberOfOrderBys > 0 && !(descriptor->orderByData->sk_flags & SK_ISNULL)) {
+        query->ordered = true;
+        query->order_by = key_argument(descriptor->orderByData);
+    }
+    for (int i = 0; i < descriptor->numberOfKeys; i++) {
+        const ScanKeyData *key = &descriptor->keyData[i];
+        Condition condition = {.strategy = key->sk_strategy,
+                               .is_array = (key->sk_flags & SK_SEARCHARRAY) != 0};
+
+        if (key->sk_flags & SK_ISNULL)
+            return false;
+        if (key->sk_strategy != STRATEGY_BALL)
+            condition.argument = key_argument(key);
+        else if (!unpack_ball(key->sk_argument, &condition.argument, &condition.radius))
+            return false;
+        query->conditions[query->condition_count++] = condition;
+    }
+    return true;
+}

@@ -1,0 +1,244 @@
+/*
+ * scan.c: ordered and bitmap scans over a method's searcher.
+ *
+ * A scan keeps one view, and so one snapshot's worth of rows, through all its rescans. It holds no
+ * pin between rows, so vacuum may free a TID that it has queued: only an MVCC snapshot is sure not
+ * to see that slot's next tenant.
+ */
+#include "postgres.h"
+
+#include "am/scan.h"
+
+#include "am/callbacks.h"
+
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "am/query.h"
+
+typedef enum Stage {
+    STAGE_UNSTARTED,
+    STAGE_OTHER_WIDTHS, /* rows that the operator will refuse, if they are visible */
+    STAGE_SEARCH,
+    STAGE_NULLS,
+    STAGE_DONE
+} Stage;
+
+typedef struct ScanProgress {
+    const OperatorClass *operator_class;
+    MemoryContext memory;
+    MemoryContext searcher_memory;
+    MemoryContext query_memory;
+    View *view;
+    SearchScope scope;
+    void *searcher; /* NULL if no part has scope.width */
+
+    SearchQuery query;
+    int width;
+    Stage stage;
+    int next_part; /* where listing rows has got to */
+    uint32 next_row;
+    int next_match;
+    Matches matches;
+} ScanProgress;
+
+Work last_scan_work;
+
+IndexScanDesc am_begin_scan(Relation index, int key_count, int order_count) {
+    IndexScanDesc descriptor = RelationGetIndexScan(index, key_count, order_count);
+    MemoryContext memory =
+        AllocSetContextCreate(CurrentMemoryContext, "pgsieve scan", ALLOCSET_DEFAULT_SIZES);
+    ScanProgress *scan = MemoryContextAllocZero(memory, sizeof(ScanProgress));
+
+    if (order_count > 1)
+        elog(ERROR, "a pgsieve index orders by one distance only");
+
+    scan->operator_class = operator_class_of(index);
+    scan->memory = memory;
+    scan->searcher_memory =
+        AllocSetContextCreate(memory, "pgsieve searcher", ALLOCSET_DEFAULT_SIZES);
+    scan->query_memory = AllocSetContextCreate(memory, "pgsieve query", ALLOCSET_DEFAULT_SIZES);
+    descriptor->opaque = scan;
+
+    /* The executor reads these only to reorder rows, which we never ask of it. */
+    descriptor->xs_orderbyvals = MemoryContextAllocZero(memory, sizeof(Datum));
+    descriptor->xs_orderbynulls = MemoryContextAllocZero(memory, sizeof(bool));
+    return descriptor;
+}
+
+void am_rescan(IndexScanDesc descriptor, ScanKey keys, int key_count, ScanKey orders,
+               int order_count) {
+    ScanProgress *scan = descriptor->opaque;
+
+    if (keys != NULL && descriptor->numberOfKeys > 0)
+        memmove(descriptor->keyData, keys, descriptor->numberOfKeys * sizeof(ScanKeyData));
+    if (orders != NULL && descriptor->numberOfOrderBys > 0)
+        memmove(descriptor->orderByData, orders, sizeof(ScanKeyData));
+    MemoryContextReset(scan->query_memory);
+    scan->stage = STAGE_UNSTARTED;
+    scan->next_match = scan->matches.count = 0;
+}
+
+static void open_view(IndexScanDesc descriptor, ScanProgress *scan) {
+    MemoryContext outer = MemoryContextSwitchTo(scan->memory);
+
+    if (!IsMVCCSnapshot(descriptor->xs_snapshot) || descriptor->xs_want_itup)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("index \"%s\" cannot serve index-only scans or exclusion constraints",
+                       RelationGetRelationName(descriptor->indexRelation)));
+    scan->view = view_open(descriptor->indexRelation, &scan->operator_class->method->format);
+    MemoryContextSwitchTo(outer);
+}
+
+static void open_searcher(IndexScanDesc descriptor, ScanProgress *scan) {
+    View *view = scan->view;
+    MemoryContext outer = MemoryContextSwitchTo(scan->searcher_memory);
+    Part *parts;
+    int count = 0;
+
+    MemoryContextReset(scan->searcher_memory);
+    parts = palloc(view->part_count * sizeof(Part));
+    for (int i = 0; i < view->part_count; i++)
+        if (view->parts[i].width == (uint32)scan->width)
+            parts[count++] = view->parts[i];
+    scan->scope =
+        (SearchScope){descriptor, scan->operator_class, scan->width, count, parts, &view->work};
+    scan->searcher = count > 0 ? scan->operator_class->method->open_searcher(&scan->scope) : NULL;
+    MemoryContextSwitchTo(outer);
+}
+
+static void enter_stage(ScanProgress *scan, Stage stage) {
+    scan->stage = stage;
+    scan->next_part = 0;
+    scan->next_row = 0;
+}
+
+static void start_query(IndexScanDesc descriptor, ScanProgress *scan) {
+    SearchQuery *query = &scan->query;
+
+    if (scan->view == NULL)
+        open_view(descriptor, scan);
+    scan->view->work.searches++;
+    pgstat_count_index_scan(descriptor->indexRelation);
+#if PG_VERSION_NUM >= 180000
+    if (descriptor->instrument)
+        descriptor->instrument->nsearches++;
+#endif
+
+    if (!read_query(descriptor, query))
+        scan->width = NO_MATCH;
+    else if (query->ordered || query->condition_count > 0)
+        scan->width = scan->operator_class->query_width(scan->operator_class, query);
+    else
+        scan->width = ANY_WIDTH;
+    enter_stage(scan, scan->width == NO_MATCH ? STAGE_DONE : STAGE_OTHER_WIDTHS);
+}
+
+/* Lists the next rows of the parts that the current stage covers; false when none is left. */
+static bool list_rows(ScanProgress *scan) {
+    for (; scan->next_part < scan->view->part_count; scan->next_part++, scan->next_row = 0) {
+        const Part *part = &scan->view->parts[scan->next_part];
+        bool is_null = part->width == NULL_WIDTH;
+        bool wanted =
+            scan->stage == STAGE_NULLS ? is_null : !is_null && (int)part->width != scan->width;
+
+        if (wanted && scan->next_row < part->rows) {
+            scan->matches.count = (int)Min(part->rows - scan->next_row, MAX_MATCHES);
+            scan->matches.recheck = true;
+            part_tid_range(part, scan->next_row, scan->matches.count, scan->matches.tids);
+            scan->next_row += scan->matches.count;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool start_search(IndexScanDesc descriptor, ScanProgress *scan) {
+    if (scan->width <= 0)
+        return false;
+    if (scan->scope.width != (uint32)scan->width)
+        open_searcher(descriptor, scan);
+    if (scan->searcher == NULL)
+        return false;
+    scan->operator_class->method->start_search(scan->searcher, &scan->query);
+    return true;
+}
+
+/* Takes one step, which may leave scan->matches empty. */
+static void advance(IndexScanDesc descriptor, ScanProgress *scan) {
+    Stage after_search = scan->query.condition_count == 0 ? STAGE_NULLS : STAGE_DONE;
+
+    switch (scan->stage) {
+    case STAGE_UNSTARTED:
+        start_query(descriptor, scan);
+        break;
+    case STAGE_OTHER_WIDTHS:
+        if (!list_rows(scan))
+            enter_stage(scan, start_search(descriptor, scan) ? STAGE_SEARCH : after_search);
+        break;
+    case STAGE_SEARCH:
+        if (!scan->operator_class->method->next_matches(scan->searcher, &scan->matches)) {
+            scan->matches.count = 0;
+            enter_stage(scan, after_search);
+        }
+        break;
+    default:
+        if (!list_rows(scan))
+            scan->stage = STAGE_DONE;
+    }
+}
+
+static bool refill(IndexScanDesc descriptor, ScanProgress *scan) {
+    MemoryContext outer = MemoryContextSwitchTo(scan->query_memory);
+
+    scan->next_match = scan->matches.count = 0;
+    while (scan->matches.count == 0 && scan->stage != STAGE_DONE) {
+        CHECK_FOR_INTERRUPTS();
+        advance(descriptor, scan);
+    }
+    MemoryContextSwitchTo(outer);
+    return scan->matches.count > 0;
+}
+
+static ItemPointer next_tid(IndexScanDesc descriptor, ScanProgress *scan) {
+    while (scan->next_match < scan->matches.count || refill(descriptor, scan)) {
+        ItemPointer tid = &scan->matches.tids[scan->next_match++];
+
+        if (ItemPointerIsValid(tid)) {
+            scan->view->work.returned++;
+            return tid;
+        }
+    }
+    return NULL;
+}
+
+bool am_get_tuple(IndexScanDesc descriptor, ScanDirection direction) {
+    ScanProgress *scan = descriptor->opaque;
+    ItemPointer tid = next_tid(descriptor, scan);
+
+    if (tid == NULL)
+        return false;
+    descriptor->xs_heaptid = *tid;
+    descriptor->xs_recheck = scan->matches.recheck;
+    descriptor->xs_recheckorderby = false;
+    return true;
+}
+
+int64 am_get_bitmap(IndexScanDesc descriptor, TIDBitmap *bitmap) {
+    ScanProgress *scan = descriptor->opaque;
+    int64 count = 0;
+
+    for (ItemPointer tid; (tid = next_tid(descriptor, scan)) != NULL; count++)
+        tbm_add_tuples(bitmap, tid, 1, scan->matches.recheck);
+    return count;
+}
+
+void am_end_scan(IndexScanDesc descriptor) {
+    ScanProgress *scan = descriptor->opaque;
+
+    if (scan->view != NULL)
+        last_scan_work = scan->view->work;
+    MemoryContextDelete(scan->memory);
+}
