@@ -1,0 +1,369 @@
+/*
+ * mih_search.c: multi-index hashing (Norouzi, Punjani and Fleet), streamed.
+ *
+ * Each source has a bound: no code that it has yet to show is nearer. A hit leaves the pool once
+ * no source's bound is below its distance. The source with the lowest bound works next, by probing
+ * or, where that would cost more, by scanning all its codes.
+ */
+#include "core/mih_search.h"
+
+#include "core/host.h"
+#include "core/mih_schedule.h"
+#include "core/simd.h"
+
+#define FIRST_ROUND_HITS 128
+#define ROUND_GROWTH 16
+
+/* Small steps are taken together, so that the source has something to prefetch. */
+#define KEYS_WORTH_A_BATCH 64
+
+/* Unrelated sketches differ in about 64 bits, so beyond this they stop rejecting anything. */
+#define SKETCH_REACH 47
+
+/*
+ * Before a stream scans, it spends these shares of a scan's cost on probes, which may find
+ * something much nearer: the first if even the next row is far, the second if a usual LIMIT is.
+ */
+#define PATIENCE_FOR_NEXT_ROW (1.0F / 48)
+#define PATIENCE_FOR_USUAL_LIMIT (1.0F / 8)
+#define USUAL_LIMIT 10
+
+typedef struct SourceState {
+    const MihSource *source;
+    uint32_t bound; /* NO_DISTANCE once it has shown everything */
+    uint32_t reach; /* its probes report nothing farther */
+    bool scanned;   /* in this or an earlier round */
+    bool has_tables;
+    float flat_ns;
+    float spent_ns;
+    uint64_t query_entry[SKETCH_WORDS];
+    Schedule schedule;
+} SourceState;
+
+typedef struct Sketched {
+    uint32_t position;
+    uint16_t table;
+    uint16_t step;
+} Sketched;
+
+struct MihSearch {
+    uint32_t bits;
+    uint32_t words;
+    Work *work;
+    int source_count;
+    SourceState *sources;
+    SourceState *working;
+
+    MihQuery query;
+    uint64_t candidates;
+    uint64_t handed_out;
+    Pool pool;
+    HitList ready;
+
+    Sketched *sketched; /* entries that passed on their sketch, awaiting their whole code */
+    size_t sketched_count;
+    size_t sketched_capacity;
+    uint64_t *fetched;
+    uint32_t fetched_capacity;
+};
+
+MihSearch *mih_search_create(uint32_t bits, const MihSource *sources, int source_count,
+                             Work *work) {
+    MihSearch *search = host_alloc(sizeof(MihSearch));
+
+    search->bits = bits;
+    search->words = code_words(bits);
+    search->work = work;
+    search->source_count = source_count;
+    search->sources = host_alloc(source_count * sizeof(SourceState));
+    for (int i = 0; i < source_count; i++) {
+        search->sources[i].source = &sources[i];
+        search->sources[i].has_tables = sources[i].layout && sources[i].layout->table_count > 0;
+        search->sources[i].flat_ns = flat_scan_ns(bits, sources[i].rows);
+    }
+    pool_create(&search->pool, bits);
+    hit_list_create(&search->ready);
+
+    if (search->words > SKETCH_WORDS) {
+        search->sketched_capacity = MAX_FETCHED_CODES;
+        search->sketched = host_alloc(search->sketched_capacity * sizeof(Sketched));
+        search->fetched_capacity = LESSER(MAX_FETCHED_CODES, 1024 / search->words);
+        search->fetched = host_alloc(sizeof(uint64_t) * search->fetched_capacity * search->words);
+    }
+    return search;
+}
+
+static void start_round(MihSearch *search, uint32_t floor, uint64_t wanted) {
+    const MihQuery *query = &search->query;
+
+    pool_start(&search->pool, floor, query->radius, wanted);
+    for (int i = 0; i < search->source_count; i++) {
+        SourceState *state = &search->sources[i];
+        const MihLayout *layout = state->source->layout;
+
+        state->bound = 0;
+        state->spent_ns = 0;
+        state->schedule.steps = 0;
+        if (!state->has_tables || state->scanned)
+            continue;
+        state->reach = query->ordered && uses_sketches(layout) ? SKETCH_REACH : search->bits;
+        mih_bucket_entry(layout, query->code, state->query_entry);
+        schedule_start(&state->schedule, layout, state->source->rows, query->code);
+    }
+}
+
+void mih_search_start(MihSearch *search, const MihQuery *query) {
+    search->query = *query;
+    search->candidates = search->handed_out = 0;
+    search->sketched_count = 0;
+    for (int i = 0; i < search->source_count; i++)
+        search->sources[i].scanned = false;
+    start_round(search, 0, query->ordered ? FIRST_ROUND_HITS : 0);
+}
+
+/* A code lies in one bucket of every table. This tells its first visit without any memory. */
+CLONED_FOR_CPU static bool met_before(const Schedule *schedule, const uint64_t *query,
+                                      const uint64_t *code, uint32_t step) {
+    for (uint32_t table = 0; table < schedule->layout->table_count; table++) {
+        const Substring *substring = &schedule->layout->tables[table];
+        uint32_t ring = 0;
+
+        for (uint32_t i = 0; i < substring->word_count; i++)
+            ring += __builtin_popcountll((code[substring->words[i]] ^ query[substring->words[i]]) &
+                                         substring->masks[i]);
+        if (ring < schedule->tables[table].rings && schedule->step_of[table][ring] < step)
+            return true;
+    }
+    return false;
+}
+
+/* Pools a code, unless a step before `step` has. */
+static void consider(MihSearch *search, const uint64_t *code, uint32_t step, MihHit hit) {
+    const SourceState *state = search->working;
+
+    if (!pool_accepts(&search->pool, hit.distance))
+        return;
+    if (step > 0 && hit.distance <= state->reach &&
+        met_before(&state->schedule, search->query.code, code, step))
+        return;
+    hit.source = (uint8_t)(state - search->sources);
+    pool_add(&search->pool, hit);
+}
+
+void mih_offer_rows(MihSearch *search, uint32_t first_row, uint32_t count, const uint64_t *codes) {
+    NearCode near[MAX_FILTERED_CODES];
+
+    search->work->scanned += count;
+    for (uint32_t done = 0; done < count; done += MAX_FILTERED_CODES) {
+        const uint64_t *batch = codes + (size_t)done * search->words;
+        uint32_t found =
+            hamming_filter(batch, LESSER(count - done, MAX_FILTERED_CODES), search->words,
+                           search->query.code, search->pool.ceiling, near);
+
+        for (uint32_t i = 0; i < found; i++)
+            consider(search, batch + (size_t)near[i].index * search->words,
+                     search->working->schedule.steps,
+                     (MihHit){first_row + done + near[i].index, near[i].distance, 0, true});
+    }
+}
+
+static uint32_t probe_limit(const MihSearch *search) {
+    return LESSER(search->pool.ceiling, search->working->reach);
+}
+
+static void await_whole_code(MihSearch *search, const Probe *probe, uint32_t position) {
+    if (search->sketched_count == search->sketched_capacity) {
+        search->sketched =
+            host_realloc(search->sketched, 2 * search->sketched_capacity * sizeof(Sketched));
+        search->sketched_capacity *= 2;
+    }
+    search->sketched[search->sketched_count++] = (Sketched){position, probe->table, probe->step};
+    search->working->schedule.tables[probe->table].spent_ns += FETCH_NS;
+}
+
+void mih_offer_bucket(MihSearch *search, const Probe *probe, uint32_t first_position,
+                      uint32_t count, const uint64_t *entries) {
+    SourceState *state = search->working;
+    uint32_t words = LESSER(search->words, SKETCH_WORDS);
+    NearCode near[MAX_FILTERED_CODES];
+
+    search->work->candidates += count;
+    search->candidates += count;
+    state->schedule.tables[probe->table].spent_ns +=
+        BUCKET_NS + ENTRY_WORD_NS * (float)(words * count);
+
+    for (uint32_t done = 0; done < count; done += MAX_FILTERED_CODES) {
+        const uint64_t *batch = entries + (size_t)done * words;
+        uint32_t found = hamming_filter(batch, LESSER(count - done, MAX_FILTERED_CODES), words,
+                                        state->query_entry, probe_limit(search), near);
+
+        for (uint32_t i = 0; i < found; i++) {
+            uint32_t position = first_position + done + near[i].index;
+
+            if (words < search->words)
+                await_whole_code(search, probe, position);
+            else
+                consider(search, batch + (size_t)near[i].index * words, probe->step,
+                         (MihHit){position, near[i].distance, 0, false});
+        }
+    }
+}
+
+static void check_whole_codes(MihSearch *search) {
+    const MihSource *source = search->working->source;
+    uint32_t positions[MAX_FETCHED_CODES];
+    NearCode near[MAX_FETCHED_CODES];
+
+    for (size_t done = 0; done < search->sketched_count; done += search->fetched_capacity) {
+        const Sketched *batch = search->sketched + done;
+        uint32_t count = (uint32_t)LESSER(search->sketched_count - done, search->fetched_capacity);
+        uint32_t found;
+
+        for (uint32_t i = 0; i < count; i++)
+            positions[i] = batch[i].position;
+        source->fetch(source->context, positions, (int)count, search->fetched);
+        found = hamming_filter(search->fetched, count, search->words, search->query.code,
+                               probe_limit(search), near);
+        for (uint32_t i = 0; i < found; i++)
+            consider(search, search->fetched + (size_t)near[i].index * search->words,
+                     batch[near[i].index].step,
+                     (MihHit){batch[near[i].index].position, near[i].distance, 0, false});
+    }
+    search->work->rechecked += (int64_t)search->sketched_count;
+    search->sketched_count = 0;
+}
+
+static void run_probes(MihSearch *search, const Probe *probes, int count) {
+    const MihSource *source = search->working->source;
+
+    search->work->probes += count;
+    source->probe(source->context, search, probes, count);
+    check_whole_codes(search);
+    host_check_interrupts();
+}
+
+/* The next larger number with as many ones (Gosper). In this order, near keys share pages. */
+static uint32_t next_flips(uint32_t flips) {
+    uint32_t carried = flips + (flips & -flips);
+
+    return carried | ((flips ^ carried) >> 2 >> __builtin_ctz(flips | 1U << 31));
+}
+
+/* Takes one step or several small ones, at most one in each table and `steps` in all. */
+static void probe_rings(MihSearch *search, uint32_t steps) {
+    SourceState *state = search->working;
+    Schedule *schedule = &state->schedule;
+    Probe probes[MAX_PROBES];
+    uint32_t keys_of[MAX_TABLES];
+    uint32_t tables = 0, keys = 0;
+    int count = 0;
+
+    while (schedule->steps < steps && keys < KEYS_WORTH_A_BATCH && !schedule->exhausted) {
+        uint32_t table = schedule_cheapest_table(schedule);
+        const TableProgress *progress = &schedule->tables[table];
+        uint32_t flips = (1U << progress->rings) - 1;
+        uint32_t step;
+
+        if (tables & 1U << table)
+            break;
+        tables |= 1U << table;
+        keys += keys_of[table] = progress->ring_keys;
+        step = schedule_take_step(schedule, table);
+        for (uint32_t i = 0; i < keys_of[table]; i++, flips = next_flips(flips)) {
+            probes[count++] = (Probe){progress->key ^ flips, (uint16_t)table, (uint16_t)step};
+            if (count == MAX_PROBES) {
+                run_probes(search, probes, count);
+                count = 0;
+            }
+        }
+    }
+    if (count > 0)
+        run_probes(search, probes, count);
+
+    for (; tables != 0; tables &= tables - 1) {
+        uint32_t table = (uint32_t)__builtin_ctz(tables);
+
+        state->spent_ns += schedule->tables[table].spent_ns;
+        schedule_learn(schedule, table, keys_of[table]);
+    }
+    state->bound = LESSER(schedule->exhausted ? NO_DISTANCE : schedule->steps, state->reach + 1);
+}
+
+static bool costs_more_than_scan(const SourceState *state, uint32_t bound) {
+    return bound > state->reach + 1 ||
+           schedule_ns_until(&state->schedule, bound, state->flat_ns) > state->flat_ns;
+}
+
+/* `goal` is the bound that would let the next hit out. */
+static bool should_scan(const MihSearch *search, const SourceState *state, uint32_t goal) {
+    const Schedule *schedule = &state->schedule;
+    const Pool *pool = &search->pool;
+    float spent;
+
+    if (!state->has_tables || state->scanned || state->bound > state->reach)
+        return true;
+
+    /* Rings that are crowded for this query can make any estimate wrong. */
+    if (state->spent_ns > 2 * state->flat_ns)
+        return true;
+
+    spent = state->spent_ns + schedule_step_ns(schedule, schedule_cheapest_table(schedule));
+    if (spent > PATIENCE_FOR_USUAL_LIMIT * state->flat_ns && search->query.ordered)
+        goal = GREATER(goal, pool_distance_of(pool, GREATER(USUAL_LIMIT, pool->taken * 3 / 2)));
+    return spent > PATIENCE_FOR_NEXT_ROW * state->flat_ns && costs_more_than_scan(state, goal);
+}
+
+static void advance(MihSearch *search, SourceState *state) {
+    uint32_t goal = LESSER(search->pool.nearest, search->pool.ceiling + 1);
+
+    search->working = state;
+    if (should_scan(search, state, goal)) {
+        state->source->scan(state->source->context, search);
+        state->scanned = true;
+        state->bound = NO_DISTANCE;
+    } else {
+        probe_rings(search, goal);
+    }
+}
+
+static SourceState *lowest_bound(const MihSearch *search) {
+    SourceState *lowest = search->sources;
+
+    for (int i = 1; i < search->source_count; i++)
+        if (search->sources[i].bound < lowest->bound)
+            lowest = &search->sources[i];
+    return lowest;
+}
+
+static void take_ready_hits(MihSearch *search, uint32_t bound) {
+    const MihQuery *query = &search->query;
+    uint64_t earned = query->candidate_factor ? search->candidates / query->candidate_factor : 0;
+
+    pool_take(&search->pool, query->ordered ? bound : NO_DISTANCE, UINT64_MAX, &search->ready);
+
+    /* With a bound of 0, some source has not been looked at yet. */
+    if (search->ready.count == 0 && earned > search->handed_out && bound > 0)
+        pool_take(&search->pool, NO_DISTANCE, earned - search->handed_out, &search->ready);
+    search->handed_out += search->ready.count;
+}
+
+size_t mih_search_next(MihSearch *search, const MihHit **hits) {
+    const Pool *pool = &search->pool;
+
+    for (;;) {
+        SourceState *lowest = lowest_bound(search);
+
+        take_ready_hits(search, lowest->bound);
+        *hits = search->ready.hits;
+        if (search->ready.count > 0)
+            return search->ready.count;
+
+        if (lowest->bound <= pool->ceiling)
+            advance(search, lowest);
+        else if (pool->ceiling < search->query.radius)
+            start_round(search, pool->ceiling + 1,
+                        GREATER(pool->wanted, pool->kept) * ROUND_GROWTH);
+        else
+            return 0;
+    }
+}

@@ -1,0 +1,59 @@
+/*
+ * mih_search.h: exact Hamming search over several sources of codes, as one stream.
+ *
+ * The search decides what to read, and a source reads it in batches and shows it to the search.
+ */
+#ifndef PGSIEVE_CORE_MIH_SEARCH_H
+#define PGSIEVE_CORE_MIH_SEARCH_H
+
+#include "core/mih_layout.h"
+#include "core/mih_pool.h"
+#include "core/work.h"
+
+#define MAX_PROBES 1024
+#define MAX_FETCHED_CODES 256
+
+typedef struct MihSearch MihSearch;
+
+typedef struct Probe {
+    uint32_t key;
+    uint16_t table;
+    uint16_t step;
+} Probe;
+
+typedef struct MihSource {
+    const MihLayout *layout; /* NULL if it can only be scanned */
+    uint32_t rows;
+    void *context;
+
+    /* Passes every code to mih_offer_rows. */
+    void (*scan)(void *context, MihSearch *search);
+
+    /* Passes the entries of up to MAX_PROBES buckets to mih_offer_bucket. */
+    void (*probe)(void *context, MihSearch *search, const Probe *probes, int count);
+
+    /* Copies out the whole codes behind up to MAX_FETCHED_CODES sketches. */
+    void (*fetch)(void *context, const uint32_t *positions, int count, uint64_t *codes);
+} MihSource;
+
+typedef struct MihQuery {
+    const uint64_t *code;
+    uint32_t radius; /* inclusive; at most the code's length */
+    bool ordered;
+
+    /* If not 0, row i may come out of order once f * i candidates have been seen. */
+    uint32_t candidate_factor;
+} MihQuery;
+
+/* For at most 256 sources, which must outlast the search. */
+MihSearch *mih_search_create(uint32_t bits, const MihSource *sources, int source_count, Work *work);
+void mih_search_start(MihSearch *search, const MihQuery *query);
+
+/* Points at the next hits, valid until the next call. Returns their number, 0 at the end. */
+size_t mih_search_next(MihSearch *search, const MihHit **hits);
+
+void mih_offer_rows(MihSearch *search, uint32_t first_row, uint32_t count, const uint64_t *codes);
+void mih_offer_bucket(MihSearch *search, const Probe *probe, uint32_t first_position,
+                      uint32_t count, const uint64_t *entries);
+
+#endif

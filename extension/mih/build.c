@@ -1,0 +1,227 @@
+/*
+ * build.c: writing a mih segment. Each hash table is a counting sort of the codes by its key.
+ */
+#include "mih/mih.h"
+
+#include <math.h>
+
+#include "port/pg_bitutils.h"
+
+#include "core/host.h"
+#include "storage/shuffle.h"
+
+#define SAMPLE_SEED 1
+#define AT_ONCE 1024
+
+/* What the shuffle carries: a bucket entry, then its row. */
+#define MAX_RECORD_BYTES (SKETCH_BYTES + sizeof(uint32))
+
+typedef struct Tables {
+    const SegmentBuild *build;
+    MihRoot *root;
+    uint32 rows;
+    uint32 words;
+    size_t entry_bytes;
+    size_t record_bytes;
+    Shuffle *shuffle;
+    ArrayWriter *entries;
+    ArrayWriter *entry_rows;
+} Tables;
+
+/* The work grows with the square of the codes compared, so it is held in line with the rows. */
+static void measure_distances(MihRoot *root, const uint64 *sample, uint32 sample_size,
+                              uint32 rows) {
+    uint32 bits = root->layout.bits;
+    uint32 words = code_words(bits);
+    uint32 size = Min(Min(sample_size, MAX_FILTERED_CODES), (uint32)sqrt(8.0 * rows) + 2);
+    uint64 *codes = palloc(sizeof(uint64) * size * words);
+    double pairs = Max(size * (size - 1) / 2, 1);
+    uint32 tally[DISTANCE_STEPS + 1] = {0};
+    NearCode near[MAX_FILTERED_CODES];
+    uint32 within = 0;
+
+    for (size_t i = 0; i < size; i++) {
+        uint64 *code = codes + i * words;
+
+        memcpy(code, sample + i * sample_size / size * words, words * sizeof(uint64));
+        for (uint32 n = hamming_filter(codes, i, words, code, bits, near); n-- > 0;)
+            tally[near[n].distance / distance_step(bits)]++;
+    }
+    for (int step = 0; step <= DISTANCE_STEPS; step++) {
+        within += tally[step];
+        root->share_within[step] = (float)(within / pairs);
+    }
+    pfree(codes);
+}
+
+static void study_sample(const SegmentBuild *build, MihRoot *root) {
+    uint32 rows = spool_count(build->entries);
+    uint32 sample_size = mih_sample_size(build->width, rows);
+    uint64 *sample = palloc(sizeof(uint64) * sample_size * code_words(build->width));
+
+    /* A table's bucket counts take at most half of the memory. */
+    uint32 max_key_bits = pg_leftmost_one_pos64(build->memory_bytes / 2 / sizeof(uint32) | 256);
+
+    build_progress(build, PHASE_TRAINING, 0, rows);
+    spool_sample(build->entries, sample_size, SAMPLE_SEED, sample);
+    mih_choose_layout(&root->layout, build->width, rows, sample, sample_size,
+                      Min(max_key_bits, MAX_KEY_BITS));
+    measure_distances(root, sample, sample_size, rows);
+    pfree(sample);
+}
+
+static void write_rows(const SegmentBuild *build, MihRoot *root) {
+    ArrayWriter *codes = array_begin(build->writer, code_words(build->width) * sizeof(uint64),
+                                     spool_count(build->entries), &root->codes);
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++) {
+        segment_add_tids(build->writer, batch.tids, batch.count);
+        array_add(codes, batch.entries, batch.count);
+    }
+    array_end(codes);
+}
+
+typedef void (*KeyedCodes)(const Tables *tables, uint32 *buckets, uint32 first_row, uint32 count,
+                           const uint64 *codes, uint32 *keys);
+
+static void for_all_codes(const Tables *tables, const KeyMaker *maker, uint32 *buckets,
+                          KeyedCodes handle) {
+    uint32 keys[AT_ONCE];
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(tables->build->entries, number, &batch); number++)
+        for (uint32 done = 0; done < batch.count; done += AT_ONCE) {
+            const uint64 *codes = (const uint64 *)batch.entries + (size_t)done * tables->words;
+            uint32 count = Min(batch.count - done, AT_ONCE);
+
+            make_keys(maker, codes, count, keys);
+            handle(tables, buckets, batch.first + done, count, codes, keys);
+        }
+}
+
+static void count_codes(const Tables *tables, uint32 *sizes, uint32 first_row, uint32 count,
+                        const uint64 *codes, uint32 *keys) {
+    for (uint32 i = 0; i < count; i++)
+        sizes[keys[i]]++;
+}
+
+static void place_codes(const Tables *tables, uint32 *next_places, uint32 first_row, uint32 count,
+                        const uint64 *codes, uint32 *keys) {
+    char records[AT_ONCE * MAX_RECORD_BYTES];
+    uint64 entry[SKETCH_WORDS] = {0};
+
+    for (size_t i = 0; i < count; i++) {
+        char *record = records + i * tables->record_bytes;
+        uint32 row = first_row + i;
+
+        mih_bucket_entry(&tables->root->layout, codes + i * tables->words, entry);
+        memcpy(record, entry, sizeof(entry));
+        memcpy(record + tables->entry_bytes, &row, sizeof(row));
+        keys[i] = next_places[keys[i]]++;
+    }
+    shuffle_put(tables->shuffle, keys, records, count);
+}
+
+/* Also turns each bucket's size into its first place within the table. */
+static void write_directory(const Tables *tables, uint32 table, uint32 *buckets) {
+    SegmentWriter *writer = tables->build->writer;
+    Directory *directory = &tables->root->directories[table];
+    Substring *substring = &tables->root->layout.tables[table];
+    uint32 bucket_count = 1U << substring->bits;
+    uint32 group_count = DIVIDE_UP(bucket_count, BUCKETS_PER_GROUP);
+    BucketGroup *groups = palloc0(group_count * sizeof(BucketGroup));
+    uint32 occupied = 0, position = table * tables->rows;
+    double squares = 0;
+    ArrayWriter *starts;
+
+    for (uint32 key = 0; key < bucket_count; key++) {
+        BucketGroup *group = &groups[key / BUCKETS_PER_GROUP];
+
+        if (key % BUCKETS_PER_GROUP == 0)
+            group->occupied_before = occupied;
+        group->occupied |= (uint32)(buckets[key] > 0) << key % BUCKETS_PER_GROUP;
+        occupied += buckets[key] > 0;
+        squares += (double)buckets[key] * buckets[key];
+    }
+    substring->own_bucket = (float)(squares / tables->rows);
+    directory->groups = array_write(writer, sizeof(BucketGroup), group_count, groups);
+    pfree(groups);
+
+    starts = array_begin(writer, sizeof(uint32), occupied + 1, &directory->starts);
+    for (uint32 key = 0; key < bucket_count; key++) {
+        uint32 size = buckets[key];
+
+        if (size > 0)
+            array_add(starts, &position, 1);
+        buckets[key] = position - table * tables->rows;
+        position += size;
+    }
+    array_add(starts, &position, 1);
+    array_end(starts);
+}
+
+static void write_buckets(const Tables *tables) {
+    char entries[AT_ONCE * SKETCH_BYTES];
+    uint32 rows[AT_ONCE];
+    const char *record;
+
+    for (uint32 left; (left = shuffle_next(tables->shuffle, &record)) > 0;)
+        for (uint32 count; (count = Min(left, AT_ONCE)) > 0; left -= count) {
+            for (size_t i = 0; i < count; i++, record += tables->record_bytes) {
+                for (size_t byte = 0; byte < tables->entry_bytes; byte += sizeof(uint64))
+                    memcpy(entries + i * tables->entry_bytes + byte, record + byte, sizeof(uint64));
+                memcpy(&rows[i], record + tables->entry_bytes, sizeof(uint32));
+            }
+            array_add(tables->entries, entries, count);
+            array_add(tables->entry_rows, rows, count);
+        }
+}
+
+static void write_tables(const SegmentBuild *build, MihRoot *root) {
+    const MihLayout *layout = &root->layout;
+    Tables tables = {build, root, spool_count(build->entries), code_words(build->width),
+                     bucket_entry_words(layout) * sizeof(uint64)};
+    uint64 positions = (uint64)layout->table_count * tables.rows;
+    size_t counts_bytes = 0;
+    uint32 *buckets;
+
+    for (uint32 table = 0; table < layout->table_count; table++)
+        counts_bytes = Max(counts_bytes, sizeof(uint32) << layout->tables[table].bits);
+    buckets = palloc(counts_bytes);
+    tables.record_bytes = tables.entry_bytes + sizeof(uint32);
+    tables.shuffle =
+        shuffle_create(tables.record_bytes, tables.rows, build->memory_bytes - counts_bytes);
+    tables.entries =
+        array_begin(build->writer, tables.entry_bytes, positions, &root->bucket_entries);
+    tables.entry_rows = array_begin(build->writer, sizeof(uint32), positions, &root->bucket_rows);
+
+    for (uint32 table = 0; table < layout->table_count; table++) {
+        KeyMaker *maker = key_maker_create(&layout->tables[table], tables.words);
+
+        memset(buckets, 0, counts_bytes);
+        for_all_codes(&tables, maker, buckets, count_codes);
+        write_directory(&tables, table, buckets);
+        for_all_codes(&tables, maker, buckets, place_codes);
+        write_buckets(&tables);
+        pfree(maker);
+        build_progress(build, PHASE_WRITING, (int64)tables.rows * (table + 1) / layout->table_count,
+                       tables.rows);
+    }
+    array_end(tables.entries);
+    array_end(tables.entry_rows);
+    shuffle_destroy(tables.shuffle);
+}
+
+void mih_build(const SegmentBuild *build) {
+    MihRoot *root = palloc0(sizeof(MihRoot));
+
+    study_sample(build, root);
+    build_progress(build, PHASE_WRITING, 0, spool_count(build->entries));
+    write_rows(build, root);
+    if (root->layout.table_count > 0)
+        write_tables(build, root);
+    segment_set_root(build->writer, root,
+                     offsetof(MihRoot, layout.tables) +
+                         root->layout.table_count * sizeof(Substring));
+}

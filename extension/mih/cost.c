@@ -1,0 +1,63 @@
+/*
+ * cost.c: what the planner is told about a mih search, by the model that the search itself uses.
+ */
+#include "mih/mih.h"
+
+#include <math.h>
+
+#include "core/mih_schedule.h"
+
+#define SETUP_NS 500.0
+#define HIT_NS 150.0
+
+/* What we expect of a stream before its LIMIT, and of a radius that is not known yet. */
+#define FIRST_ROWS 10
+#define UNKNOWN_RADIUS(bits) ((bits) / 16)
+
+static double share_within(const Part *part, double radius) {
+    double bits = part->width;
+
+    if (radius < 0 || radius >= bits)
+        return radius < 0 ? 0 : 1;
+    if (part->segment != NULL)
+        return mih_root(part->segment)->share_within[(uint32)radius / distance_step(part->width)];
+
+    /* The tail has no statistics. Real codes spread about twice as wide as random ones. */
+    return erfc((bits / 2 - radius) / sqrt(2 * bits)) / 2;
+}
+
+static double search_ns(const Part *part, double radius) {
+    float flat_ns = flat_scan_ns(part->width, part->rows);
+    Schedule schedule;
+    float probing_ns;
+
+    if (part->segment == NULL || mih_root(part->segment)->layout.table_count == 0)
+        return flat_ns;
+    schedule_start(&schedule, &mih_root(part->segment)->layout, part->rows, NULL);
+    probing_ns =
+        schedule_ns_until(&schedule, (uint32)Min(Max(radius, 0), part->width) + 1, flat_ns);
+    return Min(probing_ns, flat_ns);
+}
+
+static double distance_of_first_rows(const Part *part) {
+    uint32 radius = 0;
+
+    while (radius < part->width && share_within(part, radius) * part->rows < FIRST_ROWS)
+        radius += distance_step(part->width);
+    return radius;
+}
+
+SearchEstimate mih_estimate(const OperatorClass *operator_class, const Part *part,
+                            const PlannedSearch *search) {
+    uint32 usual_radius =
+        search->strategy == STRATEGY_BALL ? UNKNOWN_RADIUS(part->width) : part->width;
+    double radius = search->radius_known ? search->radius : usual_radius;
+    double rows = share_within(part, radius) * part->rows;
+    double first_radius = search->ordered ? distance_of_first_rows(part) : radius;
+
+    return (SearchEstimate){
+        .matching_rows = rows,
+        .startup_ns = SETUP_NS + search_ns(part, Min(radius, first_radius)),
+        .total_ns = SETUP_NS + search_ns(part, radius) + rows * HIT_NS,
+    };
+}

@@ -1,0 +1,67 @@
+/*
+ * method.c: the mih access method and its operator classes.
+ */
+#include "mih/mih.h"
+
+#include "catalog/pg_type.h"
+
+#include "mih/code.h"
+
+static uint32 code_entry_bytes(uint32 bits) {
+    return code_words(bits) * sizeof(uint64);
+}
+
+static void read_codes(const Segment *segment, uint32 first, uint32 count, void *codes) {
+    segment_copy(segment, &mih_root(segment)->codes, first, count, codes);
+}
+
+static const Method mih = {
+    .format = {.entry_bytes = code_entry_bytes,
+               .tail_bytes = 64 * 1024,
+               .build = mih_build,
+               .read_entries = read_codes,
+               .verify = mih_verify},
+    .width_unit = "bits",
+    .open_searcher = mih_open_searcher,
+    .start_search = mih_start_search,
+    .next_matches = mih_next_matches,
+    .estimate = mih_estimate,
+};
+
+static const void *make_entry(const OperatorClass *operator_class, Datum key, uint32 *width) {
+    Code code = read_code(key, operator_class->variant);
+
+    if (code.bits == 0)
+        ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("cannot index an empty code"),
+                errhint("Store NULL where there is no code."));
+    if (code.bits > MAX_CODE_BITS)
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                errmsg("cannot index a code of %llu bits", (unsigned long long)code.bits),
+                errdetail("A mih index holds codes of up to %d bits.", MAX_CODE_BITS));
+    *width = (uint32)code.bits;
+    return code_as_words(&code);
+}
+
+static int query_width(const OperatorClass *operator_class, const SearchQuery *query) {
+    const Argument *center = mih_query_center(query);
+    uint64 bits = read_code(center->value, center->type).bits;
+
+    return bits > MAX_CODE_BITS ? ANY_WIDTH : (int)bits;
+}
+
+PG_FUNCTION_INFO_V1(mih_handler);
+Datum mih_handler(PG_FUNCTION_ARGS) {
+    PG_RETURN_POINTER(make_am_routine(&mih));
+}
+
+#define DEFINE_OPERATOR_CLASS(name, key_type)                                                      \
+    PG_FUNCTION_INFO_V1(name);                                                                     \
+    Datum name(PG_FUNCTION_ARGS) {                                                                 \
+        static const OperatorClass operator_class = {&mih, key_type, make_entry, query_width};     \
+                                                                                                   \
+        PG_RETURN_POINTER(&operator_class);                                                        \
+    }
+
+DEFINE_OPERATOR_CLASS(mih_bit_class, BITOID)
+DEFINE_OPERATOR_CLASS(mih_bytea_class, BYTEAOID)
+DEFINE_OPERATOR_CLASS(mih_int8_class, INT8OID)

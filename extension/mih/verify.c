@@ -1,0 +1,77 @@
+/*
+ * verify.c: checking that each hash table holds every row once, in the right bucket.
+ *
+ * A sum of hashes does not depend on order, so one pass over the rows and one over each table
+ * settle that without sorting.
+ */
+#include "mih/mih.h"
+
+#include "core/random.h"
+
+#define AT_ONCE 512
+
+static uint64 fingerprint(uint32 key, uint32 row, const uint64 *entry, uint32 words) {
+    uint64 hash = mix_bits((uint64)key << 32 | row);
+
+    for (uint32 word = 0; word < words; word++)
+        hash = mix_bits(hash + entry[word] + 1);
+    return hash;
+}
+
+typedef struct Expected {
+    const MihLayout *layout;
+    uint64 sums[MAX_TABLES];
+} Expected;
+
+static void add_rows(void *context, int run, uint32 first, uint32 count, const void *codes) {
+    Expected *expected = context;
+    const MihLayout *layout = expected->layout;
+    uint64 entry[SKETCH_WORDS];
+
+    for (size_t i = 0; i < count; i++) {
+        const uint64 *code = (const uint64 *)codes + i * code_words(layout->bits);
+
+        mih_bucket_entry(layout, code, entry);
+        for (uint32 table = 0; table < layout->table_count; table++)
+            expected->sums[table] += fingerprint(substring_key(&layout->tables[table], code),
+                                                 first + i, entry, bucket_entry_words(layout));
+    }
+}
+
+static uint64 sum_bucket(const Segment *segment, uint32 key, ItemRun bucket) {
+    const MihRoot *root = mih_root(segment);
+    uint32 words = bucket_entry_words(&root->layout);
+    uint64 entries[AT_ONCE * SKETCH_WORDS];
+    uint32 rows[AT_ONCE];
+    uint64 sum = 0;
+
+    for (uint64 done = 0; done < bucket.count; done += AT_ONCE) {
+        uint32 count = Min(bucket.count - done, AT_ONCE);
+
+        segment_copy(segment, &root->bucket_entries, bucket.first + done, count, entries);
+        segment_copy(segment, &root->bucket_rows, bucket.first + done, count, rows);
+        for (size_t i = 0; i < count; i++)
+            sum += fingerprint(key, rows[i], entries + i * words, words);
+    }
+    return sum;
+}
+
+void mih_verify(const Segment *segment) {
+    const MihRoot *root = mih_root(segment);
+    Expected expected = {&root->layout};
+
+    if (root->layout.bits != segment->info.width || root->codes.count != segment->info.rows ||
+        root->layout.table_count > MAX_TABLES)
+        report_damage(segment->index, "A segment's root disagrees with the metapage.");
+    segment_visit(segment, &root->codes, &(ItemRun){0, segment->info.rows}, 1, add_rows, &expected);
+
+    for (uint32 table = 0; table < root->layout.table_count; table++) {
+        uint64 sum = 0;
+
+        for (uint32 key = 0; key < 1U << root->layout.tables[table].bits; key++)
+            sum += sum_bucket(segment, key, find_bucket(segment, &root->directories[table], key));
+        if (sum != expected.sums[table])
+            report_damage(segment->index,
+                          psprintf("Hash table %u of a segment disagrees with its codes.", table));
+    }
+}

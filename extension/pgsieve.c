@@ -1,0 +1,52 @@
+/*
+ * pgsieve.c: loading the library. Nothing here needs shared_preload_libraries.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+
+#include "core/simd.h"
+#include "planner/range.h"
+
+PG_MODULE_MAGIC;
+
+#define KERNEL_AUTO SIMD_LEVELS
+
+static int kernel_setting = KERNEL_AUTO;
+
+static bool check_kernel(int *level, void **extra, GucSource source) {
+    if (*level == KERNEL_AUTO || simd_supported((SimdLevel)*level))
+        return true;
+    GUC_check_errdetail("This CPU lacks the instructions of the %s kernels.",
+                        simd_level_name((SimdLevel)*level));
+    return false;
+}
+
+static void assign_kernel(int level, void *extra) {
+    simd_level = level == KERNEL_AUTO ? simd_best_level() : (SimdLevel)level;
+}
+
+static void define_kernel_setting(void) {
+    static struct config_enum_entry choices[SIMD_LEVELS + 2];
+
+    for (int level = 0; level < SIMD_LEVELS; level++)
+        choices[level] = (struct config_enum_entry){simd_level_name((SimdLevel)level), level};
+    choices[KERNEL_AUTO] = (struct config_enum_entry){"auto", KERNEL_AUTO};
+    DefineCustomEnumVariable("pgsieve.kernel", "Selects the vector instructions that are used.",
+                             "Every choice gives the same answers; auto takes the fastest.",
+                             &kernel_setting, KERNEL_AUTO, choices, PGC_USERSET, 0, check_kernel,
+                             assign_kernel, NULL);
+}
+
+void _PG_init(void) {
+    define_kernel_setting();
+    install_range_planning();
+    MarkGUCPrefixReserved("pgsieve");
+}
+
+PG_FUNCTION_INFO_V1(pgsieve_kernel);
+Datum pgsieve_kernel(PG_FUNCTION_ARGS) {
+    PG_RETURN_TEXT_P(cstring_to_text(simd_level_name(simd_level)));
+}

@@ -1,0 +1,26 @@
+\echo Use "CREATE EXTENSION pgsieve CASCADE" to load this file. \quit
+
+CREATE FUNCTION pgsieve_kernel() RETURNS text
+    AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL SAFE;
+COMMENT ON FUNCTION pgsieve_kernel IS 'the vector instructions in use: plain, neon, avx2 or avx512';
+
+CREATE FUNCTION pgsieve_last_scan(
+    OUT searches bigint, OUT pages bigint, OUT probes bigint, OUT empty_probes bigint,
+    OUT candidates bigint, OUT scanned bigint, OUT rechecked bigint, OUT returned bigint)
+    AS 'MODULE_PATHNAME' LANGUAGE c PARALLEL RESTRICTED;
+COMMENT ON FUNCTION pgsieve_last_scan IS 'the work done by this session''s last pgsieve index scan';
+
+CREATE FUNCTION pgsieve_index_state(
+    index regclass,
+    OUT rows bigint, OUT segments bigint, OUT tail_rows bigint, OUT dead_rows bigint,
+    OUT format_version bigint)
+    AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
+COMMENT ON FUNCTION pgsieve_index_state IS 'how one pgsieve index is stored at present';
+
+CREATE FUNCTION pgsieve_verify(index regclass) RETURNS void
+    AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
+COMMENT ON FUNCTION pgsieve_verify IS 'raises an error if the index is damaged or lacks a row';
+
+CREATE FUNCTION pgsieve_compact(index regclass) RETURNS void
+    AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
+COMMENT ON FUNCTION pgsieve_compact IS 'merges the index into one segment, without blocking others';

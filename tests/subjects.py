@@ -1,0 +1,94 @@
+"""The index methods that the shared tests run against. A new method adds a Subject here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+from support import as_bigints, as_bit_strings, as_bytea, clustered_bits, copy_rows
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    key_type: str
+    query_type: str
+    index: str  # what follows USING, for a column named `key`
+    operator: str  # orders by distance
+    condition: str  # matches a few rows near {query}
+    make: Callable  # (rng, rows) -> (keys, queries), as text; queries[i] is near keys[i]
+    many_rows: int = 30_000  # enough for several seals and a merge
+    setup: list = field(default_factory=list)  # statements that make its answers exact
+
+    def literal(self, query):
+        return f"'{query}'::{self.query_type}"
+
+    def distance(self, query, key="key"):
+        return f"{key} {self.operator} {query}"
+
+    def near(self, query, key="key"):
+        return self.condition.format(key=key, query=query)
+
+
+def _codes(bits, spell):
+    def make(rng, rows):
+        codes = spell(clustered_bits(rng, rows, bits))
+        return codes, codes
+
+    return make
+
+
+def _mih(name, sql_type, bits, spell):
+    condition = f"{{key}} <~> {{query}} <= {bits // 12}"
+    return Subject(name, sql_type, sql_type, "mih (key)", "<~>", condition, _codes(bits, spell))
+
+
+MIH_BIGINT = _mih("mih-bigint", "bigint", 64, as_bigints)
+MIH_BIT = _mih("mih-bit", "bit(128)", 128, as_bit_strings)
+MIH_BYTEA = _mih("mih-bytea", "bytea", 256, as_bytea)
+
+ONE_FOR_EACH_METHOD = [MIH_BIT]
+ALL_SUBJECTS = [*ONE_FOR_EACH_METHOD, MIH_BIGINT, MIH_BYTEA]
+
+
+def for_subjects(subjects):
+    return pytest.mark.parametrize("subject", subjects, ids=lambda subject: subject.name)
+
+
+class Items:
+    """The table items (id, tenant, key), with seeded rows. `tenant` is id % 1000."""
+
+    def __init__(self, db, subject, rows=None, kind="", partitioning=""):
+        self.db, self.subject = db, subject
+        self.keys, self._queries = subject.make(np.random.default_rng(7), rows or subject.many_rows)
+        self.prepare(db)
+        db.execute(
+            f"CREATE {kind} TABLE items (id int, tenant int, key {subject.key_type}) {partitioning}"
+        )
+
+    def prepare(self, connection):
+        for statement in self.subject.setup:
+            connection.execute(statement)
+        return connection
+
+    def load(self, start=0, stop=None, db=None):
+        ids = range(len(self.keys))[start:stop]
+        copy_rows(db or self.db, "items", ((i, i % 1000, self.keys[i]) for i in ids))
+        return self
+
+    def create_index(self, how="", where=""):
+        self.db.execute(f"CREATE INDEX {how} items_idx ON items USING {self.subject.index} {where}")
+        self.db.execute("ANALYZE items")
+        return self
+
+    def query(self, row=0):
+        """A literal near that row."""
+        return self.subject.literal(self._queries[row])
+
+    def nearest(self, row=0, limit="LIMIT 10", where=""):
+        distance = self.subject.distance(self.query(row))
+        return f"SELECT id, {distance} FROM items {where} ORDER BY {distance} {limit}"
+
+    def within(self, row=0):
+        return f"SELECT id FROM items WHERE {self.subject.near(self.query(row))}"

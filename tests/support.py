@@ -1,0 +1,129 @@
+"""Loading rows, and comparing an index's answers with a sequential scan's."""
+
+from contextlib import contextmanager
+
+import numpy as np
+from psycopg.rows import namedtuple_row
+
+
+def column(db, query, parameters=None):
+    return [row[0] for row in db.execute(query, parameters, prepare=False)]
+
+
+def value(db, query, parameters=None):
+    (only,) = column(db, query, parameters)
+    return only
+
+
+def copy_rows(db, table, rows):
+    with db.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)
+
+
+@contextmanager
+def settings(db, **values):
+    """Changes settings for a block. A double underscore stands for a dot."""
+    change = "SELECT set_config(%s, %s, false)"
+    names = {name.replace("__", "."): str(setting) for name, setting in values.items()}
+    before = {name: value(db, "SELECT current_setting(%s, true)", [name]) for name in names}
+    for item in names.items():
+        db.execute(change, item)
+    try:
+        yield
+    finally:
+        for item in before.items():
+            db.execute(change, item)
+
+
+def plan_nodes(db, query, parameters=None, options=""):
+    """Every node of the query's plan, parents first."""
+
+    def walk(node):
+        yield node
+        for child in node.get("Plans", []):
+            yield from walk(child)
+
+    (explained,) = value(db, f"EXPLAIN (FORMAT JSON {options}) {query}", parameters)
+    return list(walk(explained["Plan"]))
+
+
+def sieve_scans(db, query, parameters=None, options=""):
+    """The plan's scans of pgsieve indexes."""
+    ours = column(
+        db,
+        """SELECT relname FROM pg_class JOIN pg_am ON pg_am.oid = relam
+           WHERE amname IN ('mih', 'rbv', 'scann')""",
+    )
+    nodes = plan_nodes(db, query, parameters, options)
+    return [node for node in nodes if node.get("Index Name") in ours]
+
+
+def by_index(db, query, parameters=None):
+    """The query's rows, which the planner must choose to find through a pgsieve index."""
+    assert sieve_scans(db, query, parameters), "\n".join(column(db, f"EXPLAIN {query}", parameters))
+    return db.execute(query, parameters, prepare=False).fetchall()
+
+
+def by_forced_index(db, query, parameters=None):
+    """The same where a sequential scan may really be cheaper."""
+    with settings(db, enable_seqscan="off"):
+        return by_index(db, query, parameters)
+
+
+def by_seqscan(db, query, parameters=None):
+    with settings(db, enable_seqscan="on", enable_indexscan="off", enable_bitmapscan="off"):
+        assert not sieve_scans(db, query, parameters)
+        return db.execute(query, parameters, prepare=False).fetchall()
+
+
+def assert_same_rows(db, query, parameters=None, run=by_index):
+    """For a query with no order. Returns the rows, sorted."""
+    found = sorted(run(db, query, parameters), key=repr)
+    assert found == sorted(by_seqscan(db, query, parameters), key=repr)
+    return found
+
+
+def assert_same_ranking(db, query, parameters=None, run=by_index):
+    """For a query that selects (id, distance) by distance. Ties may fall either way."""
+    found, expected = run(db, query, parameters), by_seqscan(db, query, parameters)
+    assert [repr(row[1]) for row in found] == [repr(row[1]) for row in expected]
+    assert len({row[0] for row in found}) == len(found), "a row came back twice"
+    return found
+
+
+def _one_row(db, query, parameters=None):
+    return db.cursor(row_factory=namedtuple_row).execute(query, parameters).fetchone()
+
+
+def last_scan(db):
+    return _one_row(db, "SELECT * FROM pgsieve_last_scan()")
+
+
+def index_state(db, index):
+    return _one_row(db, "SELECT * FROM pgsieve_index_state(%s)", [index])
+
+
+def verify(db, index):
+    db.execute("SELECT pgsieve_verify(%s)", [index])
+
+
+def clustered_bits(rng, rows, bits, noise=0.06):
+    """A boolean matrix of codes in families of about 20, as near-duplicates come."""
+    parents = rng.random((rows // 20 + 1, bits)) < 0.5
+    flip_chances = rng.uniform(0, 2 * noise, (rows, 1))
+    return parents[rng.integers(len(parents), size=rows)] ^ (
+        rng.random((rows, bits)) < flip_chances
+    )
+
+
+def as_bit_strings(codes):
+    return [row.tobytes().decode() for row in codes.astype(np.uint8) + ord("0")]
+
+
+def as_bytea(codes):
+    return ["\\x" + row.tobytes().hex() for row in np.packbits(codes, axis=1)]
+
+
+def as_bigints(codes):
+    return [str(number) for number in np.packbits(codes, axis=1).view(">i8")[:, 0]]
