@@ -10,7 +10,7 @@ import psutil
 import psycopg
 import pytest
 
-from pgsieve.demo.code_file import read_codes
+from pgsieve.demo.code_file import MAX_BITS, read_codes
 from pgsieve.errors import PgsieveError
 from pgsieve.provision import find_postgres
 from pgsieve.server import Server, temporary_folder
@@ -92,6 +92,11 @@ def test_the_demo_prints_the_true_neighbours_of_the_first_code(home, save):
     assert all(distances[int(row)] == int(distance) for row, distance in printed)
 
 
+def test_the_longest_code_that_a_file_may_hold_can_be_indexed(home, save):
+    longest = np.random.default_rng(2).integers(0, 256, (20, MAX_BITS // 8), np.uint8)
+    assert "Nearest to row 0" in pgsieve("demo", "--codes", save(longest)).stdout
+
+
 SAME_CODES = {
     "packed bytes": PACKED,
     "packed, Fortran order": np.asfortranarray(PACKED),
@@ -150,7 +155,7 @@ def test_the_form_is_judged_from_the_whole_file(save):
         (np.uint64(7), "no rows"),
         (np.array(["ff00", "00ff"]), "hex strings"),
         (np.array([2**70, 1], object), "Python objects"),
-        (np.full((2, 8193), 7, np.uint8), "65,544 bits"),
+        (np.full((2, 8001), 7, np.uint8), "64,008 bits"),
     ],
 )
 def test_an_ambiguous_or_unusable_array_is_refused_with_its_cause(save, array, cause):

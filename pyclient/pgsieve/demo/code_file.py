@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pgsieve.errors import PgsieveError
 
-MAX_BITS = 65_536
+MAX_BITS = 64_000  # the index would refuse more, but only after the load
 
 _ELEMENTS_PER_BLOCK = 1 << 22
 
