@@ -31,4 +31,7 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
                       Cost *total_cost, Selectivity *selectivity, double *correlation,
                       double *pages);
 
+/* Whether the query is an ORDER BY with a LIMIT and nothing else that relies on the order. */
+bool query_allows_relaxing(const PlannerInfo *root);
+
 #endif

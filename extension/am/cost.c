@@ -63,12 +63,25 @@ static SearchEstimate estimate_search(const View *view, const PlannedSearch *sea
     return sum;
 }
 
+bool query_allows_relaxing(const PlannerInfo *root) {
+    const Query *query = root->parse;
+    const Node *limit = query->limitCount;
+
+    return limit != NULL && !(IsA(limit, Const) && ((Const *)limit)->constisnull) &&
+           query->limitOption != LIMIT_OPTION_WITH_TIES && root->sort_pathkeys != NIL &&
+           !query->hasAggs && !query->hasWindowFuncs && query->groupClause == NIL &&
+           query->distinctClause == NIL;
+}
+
 /* A searcher goes by the most selective of the path's conditions. */
 static SearchEstimate estimate_path(PlannerInfo *root, const IndexPath *path, const View *view) {
     PlannedSearch unconditional = {.ordered = path->indexorderbys != NIL, .arguments = 1};
     SearchEstimate best = {.matching_rows = INFINITY};
     ListCell *cell;
 
+    /* Scans are relaxed last of all, when a path costed as exact might be gone already. */
+    unconditional.relaxed =
+        unconditional.ordered && query_allows_relaxing(root) && index_approximates(view->index);
     if (path->indexclauses == NIL)
         return estimate_search(view, &unconditional);
     foreach (cell, get_quals_from_indexclauses(path->indexclauses)) {
@@ -76,7 +89,8 @@ static SearchEstimate estimate_path(PlannerInfo *root, const IndexPath *path, co
         SearchEstimate estimate;
 
         describe_condition(root, path->indexinfo, lfirst_node(RestrictInfo, cell)->clause, &search);
-        estimate = estimate_search(view, &search);
+        estimate =
+            estimate_search(view, search.strategy == STRATEGY_RELAXED ? &unconditional : &search);
         if (estimate.matching_rows < best.matching_rows)
             best = estimate;
     }

@@ -77,3 +77,9 @@ const OperatorClass *operator_class_of(Relation index) {
 
     return (const OperatorClass *)DatumGetPointer(FunctionCall1(describe, PointerGetDatum(NULL)));
 }
+
+bool index_approximates(Relation index) {
+    const Method *method = operator_class_of(index)->method;
+
+    return method->approximates != NULL && method->approximates(index);
+}

@@ -15,7 +15,7 @@
 /* Strategy numbers. A method numbers its own conditions from STRATEGY_FIRST_OWN. */
 #define STRATEGY_DISTANCE 1 /* key <op> query, FOR ORDER BY */
 #define STRATEGY_BALL 2     /* key <op> ROW(query, radius), which the planner derives */
-#define STRATEGY_RELAXED 3  /* reserved for the planner's permission to approximate */
+#define STRATEGY_RELAXED 3  /* key ~? 'approximate', the planner's permission to approximate */
 #define STRATEGY_FIRST_OWN 4
 #define STRATEGY_COUNT 8
 
@@ -38,6 +38,7 @@ typedef struct Condition {
 /* An ordering, conditions that must all hold, or both. */
 typedef struct SearchQuery {
     bool ordered;
+    bool relaxed; /* a nearer row may come late; every row must still come once */
     Argument order_by;
     int condition_count;
     Condition *conditions;
@@ -66,6 +67,7 @@ typedef struct Matches {
 /* What the planner knows of a search. */
 typedef struct PlannedSearch {
     bool ordered;
+    bool relaxed;
     StrategyNumber strategy; /* of a condition, or InvalidStrategy for an ordering alone */
     bool radius_known;
     double radius;
@@ -84,6 +86,13 @@ typedef struct Method {
     const char *width_unit; /* "bits" or "dimensions", for messages */
     bool searches_arrays;
     amoptions_function parse_options; /* NULL if it has no index options */
+
+    /*
+     * Whether the settings ask for approximate answers; NULL if they never do. Its operator classes
+     * then need OPERATOR 3 ~? (anyelement, text). Plans depend on the answer, so a setting that
+     * changes it should call ResetPlanCache.
+     */
+    bool (*approximates)(Relation index);
 
     /* Once for each scan and width, in memory that lasts as long as the scan. */
     void *(*open_searcher)(const SearchScope *scope);
@@ -125,6 +134,7 @@ void refuse_pgvector_options(Datum options);
 
 bool is_pgsieve_index(Relation index);
 const OperatorClass *operator_class_of(Relation index);
+bool index_approximates(Relation index);
 
 /* Takes apart the right side of a STRATEGY_BALL operator; false if either field is NULL. */
 bool unpack_ball(Datum record, Argument *center, double *radius);

@@ -59,6 +59,10 @@ bool read_query(IndexScanDesc descriptor, SearchQuery *query) {
 
         if (key->sk_flags & SK_ISNULL)
             return false;
+        if (key->sk_strategy == STRATEGY_RELAXED) {
+            query->relaxed = query->ordered;
+            continue;
+        }
         if (key->sk_strategy != STRATEGY_BALL)
             condition.argument = key_argument(key);
         else if (!unpack_ball(key->sk_argument, &condition.argument, &condition.radius))

@@ -19,6 +19,7 @@
 #include "utils/lsyscache.h"
 
 #include "am/method.h"
+#include "planner/affine.h"
 
 /* Whether an expression keeps one value throughout a scan of the index's table. */
 static bool is_fixed_during_scan(PlannerInfo *root, const IndexOptInfo *index, Expr *expression) {
@@ -140,13 +141,20 @@ Ball *match_ball(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *clause) {
 
     for (int side = 0; side < 2; side++, strategy = BTMaxStrategyNumber + 1 - strategy) {
         Expr *limit = list_nth(comparison->args, 1 - side);
+        Affine affine = peel_constants(list_nth(comparison->args, side));
+        bool limits_from_above = affine.factor > 0 ? strategy <= BTEqualStrategyNumber
+                                                   : strategy >= BTEqualStrategyNumber;
         Distance distance;
+        Expr *radius;
 
-        if (strategy <= BTEqualStrategyNumber &&
-            match_distance(root, index, list_nth(comparison->args, side), &distance) &&
-            is_fixed_during_scan(root, index, limit))
-            return make_ball(root, ball_operator, clause, &distance,
-                             inclusive_radius(limit, strategy == BTLessStrategyNumber));
+        if (!limits_from_above || !match_distance(root, index, affine.inner, &distance) ||
+            !is_fixed_during_scan(root, index, limit))
+            continue;
+        radius = inclusive_radius(limit, affine.steps == 0 && strategy == BTLessStrategyNumber);
+        if (affine.steps > 0)
+            radius =
+                affine_radius(root, &affine, radius, get_func_namespace(get_opcode(ball_operator)));
+        return make_ball(root, ball_operator, clause, &distance, radius);
     }
     return NULL;
 }

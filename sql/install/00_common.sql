@@ -24,3 +24,15 @@ COMMENT ON FUNCTION pgsieve_verify IS 'raises an error if the index is damaged o
 CREATE FUNCTION pgsieve_compact(index regclass) RETURNS void
     AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
 COMMENT ON FUNCTION pgsieve_compact IS 'merges the index into one segment, without blocking others';
+
+-- What the planner puts into index conditions.
+
+CREATE FUNCTION pgsieve_radius(bound float8, factor float8, addend float8) RETURNS float8
+    AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION pgsieve_radius IS 'turns a bound on a similarity into a radius, rounding up';
+
+CREATE FUNCTION pgsieve_relaxed(anyelement, text) RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION pgsieve_relaxed IS 'implements the ~? operator';
+CREATE OPERATOR ~? (LEFTARG = anyelement, RIGHTARG = text, FUNCTION = pgsieve_relaxed);
+COMMENT ON OPERATOR ~? (anyelement, text) IS 'always true; marks an approximate scan in a plan';

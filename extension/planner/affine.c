@@ -1,0 +1,98 @@
+/*
+ * affine.c: turning `1 - distance > limit` and its like into a radius.
+ *
+ * Such a condition also holds where the distance is NaN, which PostgreSQL ranks above every number.
+ * A method whose distances can be NaN therefore counts those rows as inside every ball.
+ */
+#include "planner/affine.h"
+
+#include <math.h>
+
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+/* Far above the rounding of a few steps in float8, and far below what a distance resolves. */
+#define ROUNDING 1e-12
+#define MOST_STEPS 8
+
+/* Sizes are limited so that no product of MOST_STEPS constants overflows. */
+static bool is_plain_constant(Expr *expression, double *value) {
+    const Const *constant = (Const *)expression;
+
+    if (!IsA(expression, Const) || constant->constisnull || constant->consttype != FLOAT8OID)
+        return false;
+    *value = DatumGetFloat8(constant->constvalue);
+    return fabs(*value) > 1e-15 && fabs(*value) < 1e15;
+}
+
+/* Whether the expression is factor * operand + offset. */
+static bool match_step(Expr *expression, Expr **operand, double *factor, double *offset) {
+    const OpExpr *step = (OpExpr *)expression;
+    Oid function = IsA(expression, OpExpr) ? get_opcode(step->opno) : InvalidOid;
+    bool constant_first;
+    double constant;
+
+    *factor = -1;
+    *offset = 0;
+    if (function == F_FLOAT8UM) {
+        *operand = linitial(step->args);
+        return true;
+    }
+    if (function != F_FLOAT8PL && function != F_FLOAT8MI && function != F_FLOAT8MUL &&
+        function != F_FLOAT8DIV)
+        return false;
+    constant_first = is_plain_constant(linitial(step->args), &constant);
+    if (!constant_first && !is_plain_constant(lsecond(step->args), &constant))
+        return false;
+    *operand = list_nth(step->args, constant_first);
+    if (function == F_FLOAT8MUL || function == F_FLOAT8DIV) {
+        *factor = function == F_FLOAT8MUL ? constant : 1 / constant;
+        return function == F_FLOAT8MUL || !constant_first;
+    }
+    *factor = function == F_FLOAT8MI && constant_first ? -1 : 1;
+    *offset = function == F_FLOAT8MI && !constant_first ? -constant : constant;
+    return true;
+}
+
+Affine peel_constants(Expr *expression) {
+    Affine affine = {.inner = expression, .factor = 1};
+    double factor, offset;
+
+    while (affine.steps < MOST_STEPS && match_step(affine.inner, &expression, &factor, &offset))
+        affine = (Affine){expression, affine.steps + 1, affine.factor / factor,
+                          (affine.offset - offset) / factor,
+                          (affine.magnitude + fabs(offset)) / fabs(factor)};
+    return affine;
+}
+
+static Const *make_float(double value) {
+    return makeConst(FLOAT8OID, -1, InvalidOid, sizeof(float8), Float8GetDatum(value), false,
+                     FLOAT8PASSBYVAL);
+}
+
+Expr *affine_radius(PlannerInfo *root, const Affine *affine, Expr *limit, Oid schema) {
+    const Oid types[] = {FLOAT8OID, FLOAT8OID, FLOAT8OID};
+    Oid function = GetSysCacheOid3(
+        PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("pgsieve_radius"),
+        PointerGetDatum(buildoidvector(types, lengthof(types))), ObjectIdGetDatum(schema));
+    List *arguments = list_make3(limit, make_float(affine->factor),
+                                 make_float(affine->offset + ROUNDING * affine->magnitude));
+
+    return (Expr *)eval_const_expressions(root, (Node *)makeFuncExpr(function, FLOAT8OID, arguments,
+                                                                     InvalidOid, InvalidOid,
+                                                                     COERCE_EXPLICIT_CALL));
+}
+
+/* Unlike SQL's operators, this raises no error on overflow, which the query itself would not. */
+PG_FUNCTION_INFO_V1(pgsieve_radius);
+Datum pgsieve_radius(PG_FUNCTION_ARGS) {
+    double scaled = PG_GETARG_FLOAT8(0) * PG_GETARG_FLOAT8(1);
+
+    PG_RETURN_FLOAT8(scaled * (1 + copysign(ROUNDING, scaled)) + PG_GETARG_FLOAT8(2));
+}
