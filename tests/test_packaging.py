@@ -145,10 +145,21 @@ def test_install_names_what_the_server_lacks(tmp_path):
     )
     with pytest.raises(PgsieveError, match="needs pgvector"):
         install_extension(bare)
-    (tmp_path / "vector.control").touch()
+    (tmp_path / "vector.control").write_text("default_version = '0.6.2'")
+    with pytest.raises(PgsieveError, match=r"pgvector 0\.7 or later, but .* has 0\.6\.2"):
+        install_extension(bare)
+    (tmp_path / "vector.control").write_text("default_version = '0.10.0'")
+    with pytest.raises(PgsieveError, match=r"needs PostgreSQL 16 to 18, but .* 15\.4"):
+        install_extension(replace(bare, major=15, version="PostgreSQL 15.4"))
     with pytest.raises(PgsieveError, match="server headers"):
         install_extension(bare)
     assert os.listdir(tmp_path) == ["vector.control"]
+
+
+def test_install_names_a_missing_compiler(other_pg_config):
+    failed = pgsieve("install", "--pg-config", other_pg_config, CC="/nonexistent/cc", status=1)
+    assert "cannot run /nonexistent/cc" in failed.stderr
+    assert os.listdir(other_pg_config.parent / "lib") == []
 
 
 def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):

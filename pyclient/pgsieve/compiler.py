@@ -6,7 +6,6 @@ that dynamic_library_path and extension_control_path expect.
 
 import hashlib
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ import platformdirs
 from filelock import FileLock
 
 from pgsieve.errors import PgsieveError
-from pgsieve.postgres import Postgres
+from pgsieve.postgres import Postgres, default_version
 from pgsieve.programs import run
 from pgsieve.progress import console, step
 from pgsieve.provision import find_postgres
@@ -76,6 +75,7 @@ def provide_extension(postgres: Postgres, output: Path) -> None:
 
 def build_extension(postgres: Postgres, output: Path, extra_flags: Sequence[str] = ()) -> None:
     """Builds into `output`, compiling only what has changed since the last build of its kind."""
+    postgres.require_supported_version()
     if not (postgres.server_headers / "postgres.h").exists():
         raise PgsieveError(
             f"the server headers of {postgres.version} are not in {postgres.server_headers}. "
@@ -100,14 +100,11 @@ def build_extension(postgres: Postgres, output: Path, extra_flags: Sequence[str]
 def _write_scripts(folder: Path) -> None:
     sql = SOURCE_ROOT / "sql"
     control = sql / "pgsieve.control"
-    version = re.search(r"^default_version\s*=\s*'(.+?)'", control.read_text("utf-8"), re.MULTILINE)
-    if not version:
-        raise PgsieveError(f"{control} has no default_version")
     folder.mkdir(parents=True, exist_ok=True)
     for file in [control, *sql.glob("pgsieve--*--*.sql")]:
         shutil.copyfile(file, folder / file.name)
     parts = [part.read_bytes() for part in sorted(sql.glob("install/*.sql"))]
-    (folder / f"pgsieve--{version[1]}.sql").write_bytes(b"\n".join(parts))
+    (folder / f"pgsieve--{default_version(control)}.sql").write_bytes(b"\n".join(parts))
 
 
 def _digest(value: object) -> str:

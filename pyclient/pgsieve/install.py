@@ -12,6 +12,7 @@ from pgsieve.postgres import Postgres
 
 def install_extension(postgres: Postgres) -> list[Path]:
     """Compiles for `postgres` and copies the result there. Returns the installed files."""
+    postgres.require_supported_version()
     postgres.require_pgvector()
     # The library goes first, so that no script names a function that is not there yet.
     destinations = {

@@ -32,19 +32,19 @@ def _provision() -> Path:
         create_readable_folder(prefix.parent)
         with step("Downloading PostgreSQL and pgvector, once"), FileLock(f"{prefix}.lock"):
             if not complete.exists():
-                _download(prefix)
+                download(prefix, PACKAGES)
                 complete.touch()
     return prefix
 
 
-def _download(prefix: Path) -> None:
+def download(prefix: Path, packages: tuple[str, ...]) -> None:
     shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted download left
     channel = os.environ.get("PGSIEVE_CHANNEL") or "conda-forge"
     script = Path(__file__).with_name("conda_install.py")
     with tempfile.TemporaryDirectory(prefix="download-", dir=prefix.parent) as cache:
         try:
             run(
-                [sys.executable, "-P", script, channel, prefix, cache, *PACKAGES],
+                [sys.executable, "-P", script, channel, prefix, cache, *packages],
                 f"could not download PostgreSQL from {channel}",
                 umask=0o022,
             )

@@ -163,14 +163,16 @@ class Server:
 
     def _launch(self, settings: Settings) -> None:
         postgres, account = find_postgres(), server_account()
-        if postgres.major < 18:
-            raise PgsieveError(
-                f"a private server needs PostgreSQL 18, but PG_CONFIG names {postgres.version}. "
-                "Unset PG_CONFIG to have 18 downloaded."
-            )
+        postgres.require_supported_version()
         postgres.require_pgvector()
         account.require_access(postgres.bin_folder)
-        self._copy_extension(postgres)
+        if postgres.has_extension_path:
+            self._copy_extension(postgres)
+        elif not (postgres.extension_folder / "pgsieve.control").exists():
+            raise PgsieveError(
+                f"PG_CONFIG names {postgres.version}, which loads extensions only from its own "
+                "folders. Run pgsieve install first, or unset PG_CONFIG to have 18 downloaded."
+            )
         with step("Starting PostgreSQL"):
             if not self.data_folder.exists():
                 self._create_data_folder(postgres, account)
@@ -189,6 +191,7 @@ class Server:
         unfinished = self.folder / "data.unfinished"
         shutil.rmtree(unfinished, ignore_errors=True)
         account.create_private_folder(unfinished)
+        unicode_rules = ["--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
         account.run(
             [
                 postgres.bin_folder / "initdb",
@@ -198,8 +201,7 @@ class Server:
                 "--auth-host=scram-sha-256",
                 "--encoding=UTF8",
                 "--locale=C",
-                "--locale-provider=builtin",
-                "--builtin-locale=C.UTF-8",
+                *(unicode_rules if postgres.major >= 17 else []),
                 "--no-instructions",
                 *as_arguments(initial_settings()),
             ],
@@ -210,11 +212,12 @@ class Server:
     def _start_postmaster(self, postgres: Postgres, account: Account, settings: Settings) -> None:
         quoted_socket = str(self._socket_folder()).replace('"', '""')
         scripts = (self._extension_folder / compiler.SCRIPTS).parent
-        placement = {
-            "unix_socket_directories": f'"{quoted_socket}"',
-            "dynamic_library_path": f"{self._extension_folder / compiler.LIBRARIES}:$libdir",
-            "extension_control_path": f"{scripts}:$system",
-        }
+        placement = {"unix_socket_directories": f'"{quoted_socket}"'}
+        if postgres.has_extension_path:
+            placement |= {
+                "dynamic_library_path": f"{self._extension_folder / compiler.LIBRARIES}:$libdir",
+                "extension_control_path": f"{scripts}:$system",
+            }
         arguments = ["-D", str(self.data_folder), *as_arguments({**settings, **placement})]
         self.log_path.touch(mode=0o600)
         os.chown(self.log_path, account.uid, account.gid)
