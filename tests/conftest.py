@@ -6,9 +6,14 @@ import time
 from contextlib import ExitStack, suppress
 
 import psutil
-import psycopg
 import pytest
 
+from other_servers import (
+    OLDER_VERSIONS,
+    Connectable,
+    older_postgres,
+    server_in_container,
+)
 from pgsieve.account import server_account
 from pgsieve.compiler import build_extension
 from pgsieve.postmaster import is_alive
@@ -30,6 +35,14 @@ SETTINGS = {
 _serial_numbers = itertools.count()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--postgres",
+        choices=[*OLDER_VERSIONS, "docker"],
+        help="run on an older PostgreSQL, or on the image in docker/",
+    )
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -37,7 +50,7 @@ def wait_until(condition, seconds=60):
         time.sleep(0.02)
 
 
-class ServerUnderTest(Server):
+class ServerUnderTest(Server, Connectable):
     """A server that keeps its settings across restarts, and can crash and have standbys."""
 
     def __init__(self, folder, build, settings, cleanup):
@@ -51,14 +64,8 @@ class ServerUnderTest(Server):
     def start(self, settings=None):
         return super().start(self._settings | (settings or {}))
 
-    def connect(self, database="postgres", **options):
-        """An autocommit connection, which the caller closes."""
-        return psycopg.connect(self.uri_for(database), **{"autocommit": True, **options})
-
-    def accepts_connections(self):
-        with suppress(psycopg.OperationalError), self.connect():
-            return True
-        return False
+    def log_size(self):
+        return self.log_path.stat().st_size
 
     def crash(self):
         """Kills every process of the server with SIGKILL. start() then recovers."""
@@ -96,17 +103,26 @@ class ServerUnderTest(Server):
         with primary.connect() as source, self.connect() as replica:
             # The message flushes WAL that no commit would, such as a vacuum's.
             flush = "SELECT pg_logical_emit_message(false, 'pgsieve', '', flush => true)"
+            if source.info.server_version < 170000:  # where only a commit flushes it
+                flush = "SELECT pg_logical_emit_message(true, 'pgsieve', '')"
             position = source.execute(flush).fetchone()
             replayed = "SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn"
             wait_until(lambda: replica.execute(replayed, position).fetchone()[0])
 
 
 @pytest.fixture(scope="session")
-def extension_build(tmp_path_factory):
+def extension_build(tmp_path_factory, pytestconfig):
     """This run's own copy of the build, so that edits and other runs cannot change it."""
-    output = tmp_path_factory.mktemp("extension")
-    build_extension(find_postgres(), output, ["-DUSE_ASSERT_CHECKING"])
-    return output
+    chosen, flags = pytestconfig.getoption("postgres"), ["-DUSE_ASSERT_CHECKING"]
+    if chosen == "docker":
+        pytest.skip("needs a server of its own, not the container's")
+    elif chosen:
+        with older_postgres(chosen, flags):
+            yield None  # it is installed in the server's own folders
+    else:
+        output = tmp_path_factory.mktemp("extension")
+        build_extension(find_postgres(), output, flags)
+        yield output
 
 
 def _server_factory(build):
@@ -133,19 +149,23 @@ def _start_shared_server(extension_build):
 
 
 @pytest.fixture(scope="session")
-def server(_start_shared_server):
+def server(request):
     """The server that tests share. Each new database in it has the extension."""
-    shared = _start_shared_server()
-    with shared.connect("template1") as template:
-        template.execute("CREATE EXTENSION pgsieve CASCADE")
-    return shared
+    with ExitStack() as cleanup:
+        if request.config.getoption("postgres") == "docker":
+            shared = cleanup.enter_context(server_in_container(SETTINGS))
+        else:
+            shared = request.getfixturevalue("_start_shared_server")()
+        with shared.connect("template1") as template:
+            template.execute("CREATE EXTENSION pgsieve CASCADE")
+        yield shared
 
 
 @pytest.fixture
 def connect(server):
     """connect(**psycopg_options) opens a connection to the test's own database."""
     database = f"test_{next(_serial_numbers)}"
-    earlier_log = server.log_path.stat().st_size
+    earlier_log = server.log_size()
     with server.connect() as admin:
         admin.execute(f"CREATE DATABASE {database}")
     connections = []
