@@ -37,6 +37,7 @@ typedef struct Condition {
 
 /* An ordering, conditions that must all hold, or both. */
 typedef struct SearchQuery {
+    Oid key_type; /* of the operator class */
     bool ordered;
     bool relaxed; /* a nearer row may come late; every row must still come once */
     Argument order_by;

@@ -46,7 +46,8 @@ bool unpack_ball(Datum record, Argument *center, double *radius) {
 }
 
 bool read_query(IndexScanDesc descriptor, SearchQuery *query) {
-    *query = (SearchQuery){.conditions = palloc(descriptor->numberOfKeys * sizeof(Condition))};
+    *query = (SearchQuery){.key_type = descriptor->indexRelation->rd_opcintype[0],
+                           .conditions = palloc(descriptor->numberOfKeys * sizeof(Condition))};
 
     if (descriptor->numberOfOrderBys > 0 && !(descriptor->orderByData->sk_flags & SK_ISNULL)) {
         query->ordered = true;

@@ -3,6 +3,10 @@
  */
 #include "storage/spool.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "commands/tablespace.h"
 #include "miscadmin.h"
 #include "nodes/pg_list.h"
@@ -52,6 +56,9 @@ static void move_to_file(Spool *spool) {
         BufFileWrite(spool->file, lfirst(cell), spool->batch_bytes);
     list_free_deep(spool->full);
     spool->full = NIL;
+#ifdef __GLIBC__
+    malloc_trim(0); /* or the process would keep that memory, on top of what the build takes */
+#endif
     spool->from_file = palloc(spool->batch_bytes);
 }
 

@@ -1,0 +1,60 @@
+/*
+ * heap_distance.c: fetching a row and computing its key, which may be an expression.
+ */
+#include "am/heap_distance.h"
+
+#include "access/tableam.h"
+#include "catalog/index.h"
+#include "executor/executor.h"
+#include "utils/memutils.h"
+
+struct HeapDistances {
+    IndexScanDesc scan;
+    IndexFetchTableData *fetch;
+    TupleTableSlot *slot;
+    ExprState *expression; /* NULL if the key is a column */
+    ExprContext *context;
+};
+
+HeapDistances *heap_distances_open(IndexScanDesc scan) {
+    HeapDistances *distances = palloc0(sizeof(HeapDistances));
+    Relation heap = scan->heapRelation;
+    List *expressions = RelationGetIndexExpressions(scan->indexRelation);
+
+    distances->scan = scan;
+    distances->fetch = table_index_fetch_begin(heap);
+
+    /* A copy, because a slot would pin the table's own descriptor until it is dropped. */
+    distances->slot = MakeSingleTupleTableSlot(CreateTupleDescCopyConstr(RelationGetDescr(heap)),
+                                               table_slot_callbacks(heap));
+    distances->context = CreateStandaloneExprContext();
+    distances->context->ecxt_scantuple = distances->slot;
+    if (expressions != NIL)
+        distances->expression = ExecInitExpr(linitial(expressions), NULL);
+    return distances;
+}
+
+bool heap_distance(HeapDistances *distances, ItemPointerData tid, Datum query, double *distance) {
+    IndexScanDesc scan = distances->scan;
+    ScanKey ordering = scan->orderByData;
+    bool call_again = false, is_null = true;
+
+    if (ItemPointerIsValid(&tid) &&
+        table_index_fetch_tuple(distances->fetch, &tid, scan->xs_snapshot, distances->slot,
+                                &call_again, NULL)) {
+        MemoryContext outer = MemoryContextSwitchTo(distances->context->ecxt_per_tuple_memory);
+        Datum key = distances->expression != NULL
+                        ? ExecEvalExpr(distances->expression, distances->context, &is_null)
+                        : slot_getattr(distances->slot,
+                                       scan->indexRelation->rd_index->indkey.values[0], &is_null);
+
+        if (!is_null)
+            *distance = DatumGetFloat8(
+                FunctionCall2Coll(&ordering->sk_func, ordering->sk_collation, key, query));
+        MemoryContextSwitchTo(outer);
+        ResetExprContext(distances->context);
+    }
+    ExecClearTuple(distances->slot);
+    table_index_fetch_reset(distances->fetch);
+    return !is_null;
+}
