@@ -25,3 +25,7 @@ static inline __m512i load_selected(uint64_t mask, const void *from, size_t elem
 #undef _mm256_maskload_epi64
 #define _mm256_maskload_epi64(from, mask)                                                          \
     _mm512_castsi512_si256(load_selected(_mm256_movemask_pd(_mm256_castsi256_pd(mask)), from, 8))
+
+/* SIMDe 0.7 gives this alias the arguments of the masked form. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16

@@ -1,0 +1,248 @@
+/*
+ * vector_search.c: rescoring candidates from their 8-bit copies, and deciding which row is next.
+ *
+ * A rescored row waits with a range for its distance. The row with the lowest start is emitted once
+ * no part has a candidate that may come before its end. If its range overlaps another's, the
+ * original row settles the matter. None of this depends on how many rows the caller will take.
+ */
+#include "core/vector_search.h"
+
+#include <float.h>
+#include <string.h>
+
+#include "core/row_set.h"
+
+#define BUFFER_BYTES ((size_t)32 * 1024)
+
+/* Smaller miss rates are beyond what a few hundred held-out rows can vouch for. */
+#define LEAST_MISS_RATE 0.00009
+
+typedef struct PartSearch {
+    LeafStream *stream; /* NULL if every row is rescored */
+    uint32_t next_row;
+    bool may_repeat;
+    RowSet rescored;
+    RowSet emitted; /* kept while an exact search may have to follow */
+    double cleared; /* no candidate is left within this distance, until more rows are emitted */
+} PartSearch;
+
+struct VectorSearch {
+    VectorSource source;
+    VectorRequest request;
+    double error_share;
+    PartSearch *parts;
+    KeyHeap waiting;
+    uint64_t emitted;
+    uint32_t buffer_rows;
+    void *buffer;
+};
+
+/*
+ * Rounding errors point every way, so their effect has a standard deviation of about the bound over
+ * the root of the dimensions. Two ranges this wide that do not overlap are in the wrong order less
+ * often than the miss rate, by the usual bound on a Gaussian tail.
+ */
+static double likely_error_share(double miss_rate, uint32_t dimensions) {
+    return miss_rate > 0 ? fmin(sqrt(log(0.5 / fmin(miss_rate, 0.4)) / dimensions), 1) : 1;
+}
+
+static void start_parts(VectorSearch *search) {
+    const VectorSource *source = &search->source;
+    const VectorRequest *request = &search->request;
+
+    search->waiting.count = 0;
+    search->error_share = likely_error_share(request->miss_rate, request->query.copy.dimensions);
+    for (uint32_t i = 0; i < source->part_count; i++) {
+        const VectorPart *part = &source->parts[i];
+        RowSet emitted = search->parts[i].emitted;
+        PartSearch *state = &search->parts[i];
+
+        *state = (PartSearch){.rescored = emitted, .may_repeat = emitted.count > 0, .cleared = NAN};
+        if (part->model == NULL || !suits_leaves(&request->query))
+            continue;
+        state->stream =
+            leaf_stream_create(part->model, &request->query, request->miss_rate, request->radius,
+                               source->read_lines, part->handle, source->work);
+        state->may_repeat |= request->miss_rate > 0 && part->model->header->copies > 1;
+    }
+}
+
+VectorSearch *vector_search_start(const VectorSource *source, const VectorRequest *request) {
+    VectorSearch *search = host_alloc(sizeof(VectorSearch));
+    size_t row_bytes = byte_vector_size(request->query.copy.dimensions);
+
+    search->source = *source;
+    search->request = *request;
+    if (!request->ordered || request->miss_rate < LEAST_MISS_RATE)
+        search->request.miss_rate = 0;
+    search->parts = host_alloc(source->part_count * sizeof(PartSearch));
+    search->buffer_rows = LESSER(GREATER(BUFFER_BYTES / row_bytes, 1), 16);
+    search->buffer = host_alloc(search->buffer_rows * row_bytes);
+    start_parts(search);
+    return search;
+}
+
+static bool is_wanted(const VectorSearch *search, double lower, double upper) {
+    return lower <= search->request.radius || upper == INFINITY;
+}
+
+static void rescore(VectorSearch *search, uint32_t part, const uint32_t *rows,
+                    const ByteVector *copies, uint32_t count) {
+    const QueryVector *query = &search->request.query;
+    double products[16];
+
+    short_vector_products(&query->copy, copies, count, products);
+    for (uint32_t i = 0; i < count; i++) {
+        DistanceRange range =
+            distance_range(query, byte_vector_at(copies, query->copy.dimensions, i), products[i],
+                           search->error_share);
+
+        if (is_wanted(search, range.lower, range.upper))
+            key_heap_push(&search->waiting, (HeapItem){range.lower, range.upper, rows[i], part});
+    }
+}
+
+static void rescore_listed(VectorSearch *search, uint32_t part, uint32_t *rows, uint32_t count) {
+    const VectorSource *source = &search->source;
+    PartSearch *state = &search->parts[part];
+    uint32_t kept = 0;
+
+    for (uint32_t i = 0; i < count; i++)
+        if (!state->may_repeat || row_set_add(&state->rescored, rows[i]))
+            rows[kept++] = rows[i];
+    for (uint32_t done = 0; done < kept; done += search->buffer_rows) {
+        uint32_t batch = LESSER(kept - done, search->buffer_rows);
+
+        rescore(search, part, rows + done,
+                source->gather_rows(source->parts[part].handle, rows + done, batch, search->buffer),
+                batch);
+    }
+}
+
+static bool rescore_in_turn(VectorSearch *search, uint32_t part) {
+    const VectorSource *source = &search->source;
+    PartSearch *state = &search->parts[part];
+    uint32_t first = state->next_row;
+    uint32_t count = LESSER(source->parts[part].rows - first, search->buffer_rows);
+    uint32_t rows[16];
+
+    if (count == 0)
+        return false;
+    for (uint32_t i = 0; i < count; i++)
+        rows[i] = first + i;
+    if (state->may_repeat)
+        rescore_listed(search, part, rows, count);
+    else
+        rescore(search, part, rows,
+                source->read_rows(source->parts[part].handle, first, count, search->buffer), count);
+    state->next_row += count;
+    source->work->scanned += count;
+    return true;
+}
+
+/* Rescores more of a part's rows that may lie within `distance`; false if it has none. */
+static bool advance_part(VectorSearch *search, uint32_t part, double distance) {
+    PartSearch *state = &search->parts[part];
+    uint32_t rows[MOST_CANDIDATES];
+    uint32_t count;
+
+    if (state->stream == NULL)
+        return rescore_in_turn(search, part);
+    if (distance <= state->cleared)
+        return false;
+    count = leaf_stream_next(state->stream, distance, rows);
+    if (count == 0)
+        state->cleared = distance;
+    rescore_listed(search, part, rows, count);
+    search->source.work->rechecked += count;
+    return count > 0;
+}
+
+static bool advance_parts(VectorSearch *search) {
+    const KeyHeap *waiting = &search->waiting;
+
+    for (uint32_t part = 0; part < search->source.part_count; part++) {
+        double distance = waiting->count > 0 ? waiting->items[0].upper : INFINITY;
+
+        if (advance_part(search, part, fmin(distance, search->request.radius)))
+            return true;
+    }
+    return false;
+}
+
+/* Deep in an approximate stream, passing a few rows costs less than the permitted share of misses.
+ */
+static bool is_close_call(const VectorSearch *search) {
+    const HeapItem *first = &search->waiting.items[0];
+    size_t passable = (size_t)(search->request.miss_rate * (double)search->emitted);
+
+    return first->key < first->upper &&
+           (isinf(first->upper) ||
+            key_heap_count_below(&search->waiting, first->upper, passable + 2) > passable + 1);
+}
+
+static void settle_first(VectorSearch *search) {
+    const VectorSource *source = &search->source;
+    HeapItem first = search->waiting.items[0];
+    double distance;
+
+    if (source->true_distance(source->context, source->parts[first.part].handle, first.number,
+                              &distance)) {
+        first.key = first.upper = ordered_distance(distance);
+        if (is_wanted(search, first.key, first.upper)) {
+            key_heap_replace_least(&search->waiting, first);
+            return;
+        }
+    }
+    key_heap_pop(&search->waiting);
+}
+
+/* A search within a radius may end only when it is sure that no row is left. */
+static bool must_finish_exactly(const VectorSearch *search) {
+    return search->request.miss_rate > 0 && search->request.radius < INFINITY;
+}
+
+static bool is_first_ready(VectorSearch *search) {
+    const KeyHeap *waiting = &search->waiting;
+
+    if (waiting->count > 0 && !search->request.ordered)
+        return true;
+    if (waiting->count > 0 && waiting->items[0].key == -INFINITY) {
+        settle_first(search); /* its range would call for every other row */
+        return false;
+    }
+    if (advance_parts(search))
+        return false;
+    if (must_finish_exactly(search) && (waiting->count == 0 || waiting->items[0].key == INFINITY)) {
+        search->request.miss_rate = 0;
+        start_parts(search);
+        return false;
+    }
+    if (waiting->count > 0 && is_close_call(search)) {
+        settle_first(search);
+        return false;
+    }
+    return true;
+}
+
+bool vector_search_next(VectorSearch *search, uint32_t *part, uint32_t *row) {
+    PartSearch *state;
+    HeapItem first;
+
+    while (!is_first_ready(search))
+        host_check_interrupts();
+    if (search->waiting.count == 0)
+        return false;
+    first = key_heap_pop(&search->waiting);
+    *part = first.part;
+    *row = first.number;
+    state = &search->parts[first.part];
+    search->emitted++;
+    if (must_finish_exactly(search))
+        row_set_add(&state->emitted, first.number);
+    if (state->stream != NULL && search->request.miss_rate > 0) {
+        leaf_stream_count_emitted(state->stream);
+        state->cleared = NAN;
+    }
+    return true;
+}

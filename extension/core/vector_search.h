@@ -1,0 +1,47 @@
+/*
+ * vector_search.h: the rows of several parts as one stream, nearest first or within a radius.
+ */
+#ifndef PGSIEVE_CORE_VECTOR_SEARCH_H
+#define PGSIEVE_CORE_VECTOR_SEARCH_H
+
+#include "core/leaf_stream.h"
+
+typedef struct VectorPart {
+    const void *handle; /* for the callbacks */
+    uint32_t rows;
+    const LeafModel *model; /* NULL if it has no leaves */
+} VectorPart;
+
+typedef struct VectorSource {
+    uint32_t part_count;
+    const VectorPart *parts;
+    Work *work;
+    LineReader read_lines;
+
+    /* These two return the copies, in `buffer` or where they already are. */
+    const ByteVector *(*read_rows)(const void *part, uint32_t first, uint32_t count, void *buffer);
+    const ByteVector *(*gather_rows)(const void *part, const uint32_t *rows, uint32_t count,
+                                     void *buffer);
+
+    /* The operator's value for the original row; false if the row is gone. */
+    bool (*true_distance)(void *context, const void *part, uint32_t row, double *distance);
+    void *context;
+} VectorSource;
+
+typedef struct VectorRequest {
+    QueryVector query;
+    bool ordered;
+    double miss_rate; /* 0 for an exact order */
+
+    /* Every row within it comes back, even from an approximate search, and so do NaN distances. */
+    double radius;
+} VectorRequest;
+
+typedef struct VectorSearch VectorSearch;
+
+VectorSearch *vector_search_start(const VectorSource *source, const VectorRequest *request);
+
+/* False once every row has come back. */
+bool vector_search_next(VectorSearch *search, uint32_t *part, uint32_t *row);
+
+#endif

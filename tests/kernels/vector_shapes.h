@@ -1,0 +1,63 @@
+/*
+ * vector_shapes.h: seeded sets of vectors, in the shapes that strain bounds.
+ */
+#ifndef PGSIEVE_TESTS_VECTOR_SHAPES_H
+#define PGSIEVE_TESTS_VECTOR_SHAPES_H
+
+#include "harness.h"
+
+#include "core/byte_vector.h"
+
+typedef enum Shape {
+    SHAPE_ROUND,
+    SHAPE_FEW_DIRECTIONS,
+    SHAPE_FAR_FROM_ZERO,
+    SHAPE_ALL_LENGTHS,
+    SHAPE_SPARSE,
+    SHAPE_SIGNS, /* every product is as large as its norms allow, and many tie */
+    SHAPES
+} Shape;
+
+static inline float random_signed(void) {
+    return (float)random_below(&seed, 1 << 20) / (1 << 19) - 1;
+}
+
+/* `count` padded vectors. */
+static inline float *random_vectors(Shape shape, uint32_t count, uint32_t dimensions) {
+    size_t length = padded_length(dimensions);
+    float *vectors = floats_alloc(count * length);
+
+    for (float *vector = vectors; vector < vectors + count * length; vector += length) {
+        float factors[] = {random_signed(), random_signed(), random_signed()};
+
+        for (uint32_t i = 0; i < dimensions; i++) {
+            float noise = random_signed();
+            float choices[SHAPES] = {noise,
+                                     factors[i % 3] + noise / 20,
+                                     noise + 50,
+                                     noise * exp2f(20 * factors[0]),
+                                     fabsf(noise) > 0.95F ? noise : 0,
+                                     copysignf(1, factors[i % 2])};
+
+            vector[i] = choices[shape];
+        }
+    }
+    return vectors;
+}
+
+/* Leaves `vectors` as they are. */
+static inline ByteVector *copy_to_bytes(const float *vectors, uint32_t count, uint32_t dimensions,
+                                        Metric metric) {
+    size_t length = padded_length(dimensions);
+    ByteVector *copies = fenced_random_bytes(count * byte_vector_size(dimensions));
+    float *scratch = floats_alloc(length);
+
+    for (size_t i = 0; i < count; i++) {
+        memcpy(scratch, vectors + i * length, length * sizeof(float));
+        byte_vector_encode(scratch, dimensions, metric, byte_vector_at(copies, dimensions, i));
+    }
+    free(scratch);
+    return copies;
+}
+
+#endif
