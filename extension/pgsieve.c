@@ -10,6 +10,7 @@
 #include "core/simd.h"
 #include "planner/range.h"
 #include "planner/relax.h"
+#include "scann/settings.h"
 
 PG_MODULE_MAGIC;
 
@@ -43,6 +44,7 @@ static void define_kernel_setting(void) {
 
 void _PG_init(void) {
     define_kernel_setting();
+    define_scann_settings();
     install_range_planning();
     install_relaxing();
     MarkGUCPrefixReserved("pgsieve");

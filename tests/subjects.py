@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
+from embeddings import OPERATORS, as_literal, clustered_vectors
 from support import as_bigints, as_bit_strings, as_bytea, clustered_bits, copy_rows
 
 
@@ -48,8 +49,33 @@ MIH_BIGINT = _mih("mih-bigint", "bigint", 64, as_bigints)
 MIH_BIT = _mih("mih-bit", "bit(128)", 128, as_bit_strings)
 MIH_BYTEA = _mih("mih-bytea", "bytea", 256, as_bytea)
 
-ONE_FOR_EACH_METHOD = [MIH_BIT]
-ALL_SUBJECTS = [*ONE_FOR_EACH_METHOD, MIH_BIGINT, MIH_BYTEA]
+
+def _scann(sql_type, metric, radius):
+    def make(rng, rows):
+        vectors = clustered_vectors(rng, rows, 24)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        literals = [as_literal(vector) for vector in vectors.astype(np.float64).round(4)]
+        return literals, literals
+
+    operator = OPERATORS[metric]
+    return Subject(
+        f"scann-{sql_type}-{metric}",
+        f"{sql_type}(24)",
+        sql_type,
+        f"scann (key {sql_type}_{metric}_ops)",
+        operator,
+        f"{{key}} {operator} {{query}} <= {radius}",
+        make,
+        setup=["SET pgsieve.recall = 1"],
+    )
+
+
+SCANN_L2 = _scann("vector", "l2", 0.65)
+SCANN_IP = _scann("vector", "ip", -0.8)
+SCANN_HALF_COSINE = _scann("halfvec", "cosine", 0.2)
+
+ONE_FOR_EACH_METHOD = [MIH_BIT, SCANN_L2]
+ALL_SUBJECTS = [*ONE_FOR_EACH_METHOD, MIH_BIGINT, MIH_BYTEA, SCANN_IP, SCANN_HALF_COSINE]
 
 
 def for_subjects(subjects):

@@ -46,7 +46,7 @@ static Path *relax_scan(PlannerInfo *root, IndexPath *scan) {
     Relation index;
     bool approximates;
 
-    if (scan->indexorderbys == NIL ||
+    if (scan->indexorderbys == NIL || scan->path.pathkeys == NIL ||
         linitial(scan->path.pathkeys) != linitial(root->sort_pathkeys))
         return NULL;
     index = index_open(scan->indexinfo->indexoid, NoLock);
@@ -84,8 +84,6 @@ static bool relax_inputs(PlannerInfo *root, List **inputs) {
 
 /* A copy of the path with its ordering scans relaxed, or NULL if it has none that can be. */
 static Path *relax(PlannerInfo *root, Path *path) {
-    if (path->pathkeys == NIL)
-        return NULL;
     switch (nodeTag(path)) {
     case T_IndexPath:
         return relax_scan(root, (IndexPath *)path);

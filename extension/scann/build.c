@@ -1,0 +1,190 @@
+/*
+ * build.c: writing a scann segment: train on a sample, encode every row, then sort the codes by
+ * leaf.
+ */
+#include "scann/scann.h"
+
+#include "utils/memutils.h"
+
+#include "core/calibration.h"
+#include "scann/assignment.h"
+#include "scann/settings.h"
+#include "storage/shuffle.h"
+
+/* Comparing the query with so few copies is about as fast as finding the right leaves. */
+#define LEAST_ROWS_FOR_LEAVES 2048
+
+#define SAMPLE_SEED 1
+
+typedef struct Encoding {
+    const SegmentBuild *build;
+    LeafModel model;
+    Neighbours *neighbours;
+    Spool *coded; /* each row's own code, followed by its second if it has one */
+} Encoding;
+
+static SegmentArray write_entries(const SegmentBuild *build) {
+    SegmentArray array;
+    ArrayWriter *writer = array_begin(build->writer, byte_vector_size(build->width),
+                                      spool_count(build->entries), &array);
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++) {
+        segment_add_tids(build->writer, batch.tids, batch.count);
+        array_add(writer, batch.entries, batch.count);
+    }
+    array_end(writer);
+    return array;
+}
+
+static void take_codes(void *context, uint32 first, const ByteVector *rows, CodedRow *coded,
+                       uint32 count) {
+    Encoding *encoding = context;
+    uint32 dimensions = encoding->build->width, copies = encoding->model.header->copies;
+    ItemPointerData unused = {0};
+
+    for (uint32 i = 0; i < count; i++) {
+        const ByteVector *row = byte_vector_at(rows, dimensions, i);
+
+        leaf_model_add_row(&encoding->model, row, coded_row_at(coded, dimensions, i * copies));
+        for (uint32 copy = 0; copy < (byte_vector_kind(row) == VECTOR_REGULAR ? copies : 1);
+             copy++) {
+            CodedRow *code = coded_row_at(coded, dimensions, i * copies + copy);
+
+            code->row = first + i;
+            spool_add(encoding->coded, &unused, code);
+        }
+    }
+    neighbours_observe(encoding->neighbours, rows, coded, count);
+    build_progress(encoding->build, PHASE_WRITING, first + count,
+                   spool_count(encoding->build->entries));
+}
+
+/* Returns the calibrated model, and leaves the codes in encoding->coded. Frees all else. */
+static ScannRoot *train_and_encode(Encoding *encoding, size_t *root_bytes, uint32 *blocks) {
+    const SegmentBuild *build = encoding->build;
+    MemoryContext scratch =
+        AllocSetContextCreate(CurrentMemoryContext, "scann training", ALLOCSET_DEFAULT_SIZES);
+    MemoryContext outer = MemoryContextSwitchTo(scratch);
+    TrainingPlan plan = {build->width, metric_of(operator_class_of(build->index)), anisotropic_loss,
+                         bound_pruning};
+    Assignment *assignment;
+    ByteVector *sample;
+    Trained trained;
+    ScannRoot *root;
+
+    plan_training(&plan, spool_count(build->entries), build->memory_bytes);
+    build_progress(build, PHASE_TRAINING, 0, plan.sample_rows);
+    assignment = assignment_start(build, &plan);
+    sample = host_alloc(plan.sample_rows * byte_vector_size(build->width));
+    spool_sample(build->entries, plan.sample_rows, SAMPLE_SEED, sample);
+    trained = train_leaves(&plan, sample, assign_for_training, assignment);
+    encoding->model = trained.model;
+    encoding->neighbours = neighbours_create(&trained, build->memory_bytes / 4);
+    pfree(sample);
+
+    encode_all_rows(assignment, &trained, take_codes, encoding);
+    assignment_end(assignment);
+    *blocks = leaf_model_finish(&encoding->model);
+    calibrate(&encoding->model, encoding->neighbours, spool_count(build->entries));
+
+    MemoryContextSwitchTo(outer);
+    *root_bytes =
+        sizeof(ScannRoot) + leaf_model_size(build->width, trained.model.header->leaf_count);
+    root = host_alloc(*root_bytes);
+    memcpy(root->model, trained.model.header, *root_bytes - sizeof(ScannRoot));
+    encoding->model = leaf_model_open(root->model);
+    MemoryContextDelete(scratch);
+    return root;
+}
+
+static Shuffle *sort_by_leaf(const Encoding *encoding) {
+    const LeafModel *model = &encoding->model;
+    uint32 dimensions = model->header->dimensions;
+    uint32 leaves = model->header->leaf_count + IRREGULAR_LEAVES;
+    uint32(*next_places)[2] = palloc(leaves * sizeof(*next_places)); /* own, and spilled */
+    Shuffle *shuffle = shuffle_create(coded_row_size(dimensions), spool_count(encoding->coded),
+                                      encoding->build->memory_bytes / 2);
+    uint32 previous_row = UINT32_MAX;
+    EntryBatch batch;
+
+    for (uint32 leaf = 0, place = 0; leaf < leaves; place += model->leaves[leaf++].rows) {
+        next_places[leaf][0] = place;
+        next_places[leaf][1] = place + model->leaves[leaf].own_rows;
+    }
+    for (uint32 number = 0; spool_read(encoding->coded, number, &batch); number++)
+        for (uint32 i = 0; i < batch.count; i++) {
+            const CodedRow *code = coded_row_at(batch.entries, dimensions, i);
+            uint32 place = next_places[code->leaf][code->row == previous_row]++;
+
+            shuffle_put(shuffle, &place, code, 1);
+            previous_row = code->row;
+        }
+    return shuffle;
+}
+
+typedef struct BlockWriter {
+    ArrayWriter *lines;
+    uint32 dimensions;
+    uint32 count;
+    CodedRow *rows;
+    uint8 *scratch;
+    uint8 *block;
+} BlockWriter;
+
+static void flush_block(BlockWriter *writer) {
+    pack_block(writer->rows, writer->count, writer->dimensions, writer->scratch, writer->block);
+    array_add(writer->lines, writer->block, block_lines(writer->dimensions));
+    writer->count = 0;
+}
+
+static void write_blocks(const SegmentBuild *build, Shuffle *sorted, uint32 blocks,
+                         SegmentArray *array) {
+    uint32 dimensions = build->width, count;
+    size_t row_bytes = coded_row_size(dimensions);
+    uint64 lines = (uint64)blocks * block_lines(dimensions);
+    BlockWriter writer = {array_begin(build->writer, LINE_BYTES, lines, array),
+                          dimensions,
+                          0,
+                          palloc(NIBBLE_BLOCK_ROWS * row_bytes),
+                          palloc((size_t)NIBBLE_BLOCK_ROWS * column_count(dimensions)),
+                          palloc((size_t)block_lines(dimensions) * LINE_BYTES)};
+    const char *codes;
+
+    if (lines > UINT32_MAX)
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                errmsg("index \"%s\" would have more than 256 GB of codes in one segment",
+                       RelationGetRelationName(build->index)),
+                errhint("Partition the table."));
+    while ((count = shuffle_next(sorted, &codes)) > 0)
+        for (uint32 i = 0; i < count; i++) {
+            const CodedRow *code = coded_row_at(codes, dimensions, i);
+
+            if (writer.count == NIBBLE_BLOCK_ROWS ||
+                (writer.count > 0 && code->leaf != writer.rows->leaf))
+                flush_block(&writer);
+            memcpy(coded_row_at(writer.rows, dimensions, writer.count++), code, row_bytes);
+        }
+    flush_block(&writer);
+    array_end(writer.lines);
+}
+
+void scann_build(const SegmentBuild *build) {
+    ScannRoot *root = palloc0(sizeof(ScannRoot));
+    size_t root_bytes = sizeof(ScannRoot);
+
+    if (spool_count(build->entries) >= LEAST_ROWS_FOR_LEAVES) {
+        Encoding encoding = {
+            build, .coded = spool_create(coded_row_size(build->width), build->memory_bytes / 4)};
+        uint32 blocks;
+        Shuffle *sorted;
+
+        root = train_and_encode(&encoding, &root_bytes, &blocks);
+        sorted = sort_by_leaf(&encoding);
+        spool_destroy(encoding.coded);
+        write_blocks(build, sorted, blocks, &root->lines);
+        shuffle_destroy(sorted);
+    }
+    root->entries = write_entries(build);
+    segment_set_root(build->writer, root, root_bytes);
+}

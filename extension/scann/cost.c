@@ -1,0 +1,55 @@
+/*
+ * cost.c: what the planner is told about a scann search. The constants are measured times.
+ */
+#include "scann/scann.h"
+
+#include "core/calibration.h"
+
+#define SETUP_NS 3000.0
+
+/* The share of the rows that we expect within a radius that we know nothing about. */
+#define UNKNOWN_SHARE 0.002
+
+/* An exact search rescores this share of the rows before its first, in many dimensions. */
+#define EXACT_RESCORED_SHARE 0.02
+
+static double copy_ns(uint32 dimensions) {
+    return 15 + 0.04 * dimensions;
+}
+
+static double code_ns(uint32 dimensions) {
+    return 2 + 0.015 * dimensions;
+}
+
+static double rescoring_ns(uint32 dimensions) {
+    return 100 + 0.1 * dimensions;
+}
+
+static double matching_rows(const Part *part, const Calibration *calibration,
+                            const PlannedSearch *search) {
+    if (search->strategy != STRATEGY_BALL)
+        return part->rows;
+    if (!search->radius_known || calibration == NULL || calibration->rule == RULE_EXACT)
+        return UNKNOWN_SHARE * part->rows;
+    return Min(rows_within(calibration, search->radius), part->rows);
+}
+
+SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *part,
+                              const PlannedSearch *search) {
+    LeafModel model;
+    const ModelHeader *header = open_model(part->segment, &model) ? model.header : NULL;
+    double rows = matching_rows(part, header ? &header->calibration : NULL, search);
+    double rows_ns = rows * (search->ordered ? 3 : 1) * rescoring_ns(part->width);
+    double first_ns = part->rows * copy_ns(part->width);
+    double codes_ns = part->rows * code_ns(part->width);
+    double exact_ns = codes_ns + EXACT_RESCORED_SHARE * part->rows * rescoring_ns(part->width);
+
+    if (header == NULL)
+        return (SearchEstimate){rows, first_ns, first_ns + rows * rescoring_ns(0)};
+    first_ns = SETUP_NS + header->leaf_count * copy_ns(part->width);
+    if (search->relaxed && header->calibration.rule != RULE_EXACT)
+        return (SearchEstimate){
+            rows, first_ns + header->calibration.probed_share * header->copies * codes_ns,
+            first_ns + header->copies * exact_ns + rows_ns};
+    return (SearchEstimate){rows, first_ns + exact_ns, first_ns + exact_ns + rows_ns};
+}

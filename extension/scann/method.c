@@ -1,0 +1,86 @@
+/*
+ * method.c: the scann access method and its operator classes.
+ */
+#include "scann/scann.h"
+
+#include "am/vectors.h"
+#include "scann/settings.h"
+
+static uint32 vector_entry_bytes(uint32 dimensions) {
+    return byte_vector_size(dimensions);
+}
+
+static void read_vectors(const Segment *segment, uint32 first, uint32 count, void *entries) {
+    segment_copy(segment, &scann_root(segment)->entries, first, count, entries);
+}
+
+static bool approximates(Relation index) {
+    return wanted_recall(index) < 1;
+}
+
+static const Method scann = {
+    .format = {.entry_bytes = vector_entry_bytes,
+               .tail_bytes = 256 * 1024,
+               .build = scann_build,
+               .read_entries = read_vectors,
+               .verify = scann_verify},
+    .width_unit = "dimensions",
+    .parse_options = parse_scann_options,
+    .approximates = approximates,
+    .open_searcher = scann_open_searcher,
+    .start_search = scann_start_search,
+    .next_matches = scann_next_matches,
+    .estimate = scann_estimate,
+};
+
+float *read_padded(Datum value, uint32 *dimensions) {
+    const VectorValue *vector = vector_value(value);
+    float *padded = floats_alloc(padded_length(vector->dimensions));
+
+    *dimensions = vector->dimensions;
+    return memcpy(padded, vector_floats(vector), vector->dimensions * sizeof(float));
+}
+
+static const void *make_entry(const OperatorClass *operator_class, Datum key, uint32 *width) {
+    float *values = read_padded(key, width);
+    ByteVector *entry = palloc(byte_vector_size(*width));
+
+    byte_vector_encode(values, *width, metric_of(operator_class), entry);
+    return entry;
+}
+
+const Argument *scann_query_center(const SearchQuery *query) {
+    return query->ordered ? &query->order_by : &query->conditions[0].argument;
+}
+
+static int query_width(const OperatorClass *operator_class, const SearchQuery *query) {
+    for (int i = 0; i < query->condition_count; i++)
+        check_ball_center(&query->conditions[i].argument, query->key_type);
+    return vector_value(scann_query_center(query)->value)->dimensions;
+}
+
+PG_FUNCTION_INFO_V1(scann_handler);
+Datum scann_handler(PG_FUNCTION_ARGS) {
+    PG_RETURN_POINTER(make_am_routine(&scann));
+}
+
+static const OperatorClass classes[] = {
+    [METRIC_L2] = {&scann, METRIC_L2, make_entry, query_width},
+    [METRIC_INNER_PRODUCT] = {&scann, METRIC_INNER_PRODUCT, make_entry, query_width},
+    [METRIC_COSINE] = {&scann, METRIC_COSINE, make_entry, query_width},
+};
+
+PG_FUNCTION_INFO_V1(scann_l2_class);
+Datum scann_l2_class(PG_FUNCTION_ARGS) {
+    PG_RETURN_POINTER(&classes[METRIC_L2]);
+}
+
+PG_FUNCTION_INFO_V1(scann_ip_class);
+Datum scann_ip_class(PG_FUNCTION_ARGS) {
+    PG_RETURN_POINTER(&classes[METRIC_INNER_PRODUCT]);
+}
+
+PG_FUNCTION_INFO_V1(scann_cosine_class);
+Datum scann_cosine_class(PG_FUNCTION_ARGS) {
+    PG_RETURN_POINTER(&classes[METRIC_COSINE]);
+}

@@ -1,0 +1,53 @@
+/*
+ * scann.h: the scann index method: anisotropic quantization (Guo et al.) on shared storage.
+ *
+ * An entry is a ByteVector. A segment keeps its rows' entries in the order in which they came and,
+ * unless it is small, a model and the blocks of each leaf: see core/leaf_model.h.
+ */
+#ifndef PGSIEVE_SCANN_SCANN_H
+#define PGSIEVE_SCANN_SCANN_H
+
+#include "am/method.h"
+#include "core/leaf_model.h"
+
+typedef struct ScannRoot {
+    SegmentArray entries;
+    SegmentArray lines; /* empty if there is no model */
+    char model[FLEXIBLE_ARRAY_MEMBER];
+} ScannRoot;
+
+static inline const ScannRoot *scann_root(const Segment *segment) {
+    return segment->cache->root;
+}
+
+/* False for the tail and for a small segment. */
+static inline bool open_model(const Segment *segment, LeafModel *model) {
+    if (segment == NULL || scann_root(segment)->lines.count == 0)
+        return false;
+    *model = leaf_model_open(scann_root(segment)->model);
+    return true;
+}
+
+static inline Metric metric_of(const OperatorClass *operator_class) {
+    return (Metric)operator_class->variant;
+}
+
+/* A padded copy of the elements of a `vector` or `halfvec`. */
+float *read_padded(Datum value, uint32 *dimensions);
+
+/* The vector that the search goes by. */
+const Argument *scann_query_center(const SearchQuery *query);
+
+void check_ball_center(const Argument *center, Oid key_type);
+
+void scann_build(const SegmentBuild *build);
+void scann_verify(const Segment *segment);
+
+void *scann_open_searcher(const SearchScope *scope);
+void scann_start_search(void *searcher, const SearchQuery *query);
+bool scann_next_matches(void *searcher, Matches *matches);
+
+SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *part,
+                              const PlannedSearch *search);
+
+#endif

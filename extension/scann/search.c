@@ -1,0 +1,127 @@
+/*
+ * search.c: connecting core/vector_search.h to an index's parts and to the heap.
+ */
+#include "scann/scann.h"
+
+#include "am/heap_distance.h"
+#include "am/vectors.h"
+#include "core/vector_search.h"
+#include "scann/settings.h"
+
+typedef struct Searcher {
+    const SearchScope *scope;
+    MemoryContext memory;
+    VectorSource source;
+    HeapDistances *heap; /* opened at the first close call */
+
+    const SearchQuery *query;
+    VectorSearch *search;
+} Searcher;
+
+StaticAssertDecl(sizeof(LineRun) == sizeof(ItemRun), "a run of lines is passed as a run of items");
+
+static void read_lines(const void *handle, const LineRun *runs, int run_count, LineVisitor visit,
+                       void *context) {
+    const Segment *segment = ((const Part *)handle)->segment;
+
+    segment_visit(segment, &scann_root(segment)->lines, (const ItemRun *)runs, run_count, visit,
+                  context);
+}
+
+static const ByteVector *read_rows(const void *handle, uint32 first, uint32 count, void *buffer) {
+    const Part *part = handle;
+
+    if (part->segment == NULL)
+        return byte_vector_at(part->tail->entries, part->width, first);
+    segment_copy(part->segment, &scann_root(part->segment)->entries, first, count, buffer);
+    return buffer;
+}
+
+static const ByteVector *gather_rows(const void *handle, const uint32 *rows, uint32 count,
+                                     void *buffer) {
+    const Part *part = handle;
+
+    if (part->segment != NULL)
+        segment_gather(part->segment, &scann_root(part->segment)->entries, rows, (int)count,
+                       buffer);
+    else
+        for (uint32 i = 0; i < count; i++)
+            memcpy(byte_vector_at(buffer, part->width, i), read_rows(part, rows[i], 1, NULL),
+                   byte_vector_size(part->width));
+    return buffer;
+}
+
+static bool true_distance(void *context, const void *part, uint32 row, double *distance) {
+    Searcher *searcher = context;
+    ItemPointerData tid;
+
+    if (searcher->heap == NULL) {
+        MemoryContext outer = MemoryContextSwitchTo(searcher->memory);
+
+        searcher->heap = heap_distances_open(searcher->scope->scan);
+        MemoryContextSwitchTo(outer);
+    }
+    part_tids(part, &row, 1, &tid);
+    return heap_distance(searcher->heap, tid, searcher->query->order_by.value, distance);
+}
+
+void *scann_open_searcher(const SearchScope *scope) {
+    Searcher *searcher = palloc0(sizeof(Searcher));
+    VectorPart *parts = palloc(scope->part_count * sizeof(VectorPart));
+    LeafModel *models = palloc(scope->part_count * sizeof(LeafModel));
+
+    for (int i = 0; i < scope->part_count; i++) {
+        const Part *part = &scope->parts[i];
+
+        parts[i] = (VectorPart){part, part->rows,
+                                open_model(part->segment, &models[i]) ? &models[i] : NULL};
+    }
+    searcher->scope = scope;
+    searcher->memory = CurrentMemoryContext;
+    searcher->source = (VectorSource){scope->part_count, parts,       scope->work,   read_lines,
+                                      read_rows,         gather_rows, true_distance, searcher};
+    return searcher;
+}
+
+/* The tightest of the balls around the center. The executor checks every ball again. */
+static double search_radius(const SearchQuery *query, const VectorValue *center) {
+    double radius = INFINITY;
+
+    for (int i = 0; i < query->condition_count; i++) {
+        const VectorValue *other = vector_value(query->conditions[i].argument.value);
+
+        if (VARSIZE(other) == VARSIZE(center) && memcmp(other, center, VARSIZE(center)) == 0)
+            radius = Min(radius, query->conditions[i].radius);
+    }
+    return radius;
+}
+
+void scann_start_search(void *state, const SearchQuery *query) {
+    Searcher *searcher = state;
+    const SearchScope *scope = searcher->scope;
+    Datum center = scann_query_center(query)->value;
+    uint32 dimensions;
+    float *values = read_padded(center, &dimensions);
+    VectorRequest request = {
+        .query = query_vector_make(values, dimensions, metric_of(scope->operator_class)),
+        .ordered = query->ordered,
+        .miss_rate = query->relaxed ? 1 - wanted_recall(scope->scan->indexRelation) : 0,
+        .radius = search_radius(query, vector_value(center)),
+    };
+
+    searcher->query = query;
+    searcher->search = vector_search_start(&searcher->source, &request);
+}
+
+/* One row at a time: finding the next may cost much, and the executor may not want it. */
+bool scann_next_matches(void *state, Matches *matches) {
+    Searcher *searcher = state;
+    uint32 part, row;
+
+    if (!vector_search_next(searcher->search, &part, &row))
+        return false;
+    part_tids(&searcher->scope->parts[part], &row, 1, matches->tids);
+    matches->count = 1;
+    matches->recheck = searcher->query->condition_count > 0;
+    return true;
+}
