@@ -7,9 +7,12 @@
 #include "access/table.h"
 #include "access/xlog.h"
 #include "catalog/index.h"
+#include "catalog/pg_authid.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "parser/parse_func.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
@@ -61,24 +64,37 @@ static void check_is_usable(Relation index) {
                 errhint("Wait for its build to finish, or rebuild it with REINDEX."));
 }
 
+typedef struct Caller {
+    Oid user;
+    int security;
+    int settings_level;
+} Caller;
+
 /* Index expressions are the owner's code, so they must not run with the caller's rights. */
+static Caller become_owner(Relation heap) {
+    Caller caller = {.settings_level = NewGUCNestLevel()};
+
+    GetUserIdAndSecContext(&caller.user, &caller.security);
+    SetUserIdAndSecContext(heap->rd_rel->relowner, caller.security | SECURITY_RESTRICTED_OPERATION);
+#if PG_VERSION_NUM >= 170000
+    RestrictSearchPath();
+#endif
+    return caller;
+}
+
+static void become_caller(Caller caller) {
+    AtEOXact_GUC(false, caller.settings_level);
+    SetUserIdAndSecContext(caller.user, caller.security);
+}
+
 static void run_as_owner(IndexAction action, Relation heap, Relation index) {
     MemoryContext scratch =
         AllocSetContextCreate(CurrentMemoryContext, "pgsieve admin", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(scratch);
-    int settings_level = NewGUCNestLevel();
-    Oid caller;
-    int security;
+    Caller caller = become_owner(heap);
 
-    GetUserIdAndSecContext(&caller, &security);
-    SetUserIdAndSecContext(heap->rd_rel->relowner, security | SECURITY_RESTRICTED_OPERATION);
-#if PG_VERSION_NUM >= 170000
-    RestrictSearchPath();
-#endif
     action(heap, index);
-    AtEOXact_GUC(false, settings_level);
-    SetUserIdAndSecContext(caller, security);
-
+    become_caller(caller);
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(scratch);
 }
@@ -123,6 +139,41 @@ Datum pgsieve_compact(PG_FUNCTION_ARGS) {
     PG_RETURN_VOID();
 }
 
+/* Takes the arguments of pgsieve_recall, beside which it is installed. */
+static Oid recall_measurer(Oid wrapper) {
+    char *schema = get_namespace_name(get_func_namespace(wrapper));
+
+    return LookupFuncName(list_make2(makeString(schema), makeString("pgsieve_measure_recall")), 3,
+                          (Oid[]){REGCLASSOID, INT4OID, INT4OID}, false);
+}
+
+PG_FUNCTION_INFO_V1(pgsieve_recall);
+Datum pgsieve_recall(PG_FUNCTION_ARGS) {
+    Oid table = table_of(PG_GETARG_OID(0));
+    FmgrInfo *wrapper = fcinfo->flinfo;
+    FmgrInfo measurer;
+    Relation heap;
+    Relation index;
+    Caller caller;
+    Datum recall;
+
+    check_may_maintain(table);
+    heap = table_open(table, AccessShareLock);
+    index = index_open(PG_GETARG_OID(0), AccessShareLock);
+    check_is_usable(index);
+
+    fmgr_info(recall_measurer(wrapper->fn_oid), &measurer);
+    caller = become_owner(heap);
+    fcinfo->flinfo = &measurer;
+    recall = FunctionCallInvoke(fcinfo);
+    fcinfo->flinfo = wrapper;
+    become_caller(caller);
+
+    index_close(index, AccessShareLock);
+    table_close(heap, AccessShareLock);
+    return recall;
+}
+
 static Datum row_of_counts(FunctionCallInfo fcinfo, const int64 *counts, int count) {
     Datum *values = palloc(count * sizeof(Datum));
     TupleDesc columns;
@@ -147,7 +198,8 @@ Datum pgsieve_index_state(PG_FUNCTION_ARGS) {
     Meta meta;
     int64 dead = 0;
 
-    if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+    if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
+        !has_privs_of_role(GetUserId(), ROLE_PG_STAT_SCAN_TABLES))
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table));
     index = index_open(PG_GETARG_OID(0), AccessShareLock);
     check_is_usable(index);
