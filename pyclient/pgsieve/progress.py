@@ -9,6 +9,11 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def new_bar() -> Progress:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    return Progress(*columns, console=console, transient=True, redirect_stdout=False)
+
+
 @contextmanager
 def step(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Shows a bar on a terminal and one line elsewhere. Yields a function that advances the bar."""
@@ -16,7 +21,6 @@ def step(description: str, total: int | None = None) -> Iterator[Callable[[int],
         console.print(f"{description} ...")
         yield lambda amount: None
         return
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
+    with new_bar() as progress:
         task = progress.add_task(description, total=total)
         yield lambda amount: progress.advance(task, amount)

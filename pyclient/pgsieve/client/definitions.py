@@ -1,0 +1,154 @@
+"""Creating tables and indexes, and opening existing tables."""
+
+from collections.abc import Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from typing import get_args, get_origin
+from uuid import UUID
+
+from pgsieve.client import catalog
+from pgsieve.client.kinds import COLUMN_NAMES, METRICS, Codes, Kind, MetricName, Vectors
+from pgsieve.client.layout import Layout, find_layout
+from pgsieve.client.statements import Atomic, Build, Operation, Statement, quoted
+from pgsieve.errors import InputError
+
+_SQL_TYPES: dict[object, str] = {
+    int: "bigint",
+    float: "double precision",
+    Decimal: "numeric",
+    bool: "boolean",
+    str: "text",
+    bytes: "bytea",
+    UUID: "uuid",
+    date: "date",
+    datetime: "timestamptz",
+    dict: "jsonb",
+}
+
+
+def open_table(
+    name: str,
+    *,
+    schema: str | None = None,
+    key: str | None = None,
+    column: str | None = None,
+    metric: MetricName | None = None,
+    bits: int | None = None,
+    by_partition: bool = False,
+) -> Operation[Layout]:
+    """Opens a table, view or foreign table. What its definition settles need not be given.
+
+    `by_partition` sends a LIMIT to each present partition, which postgres_fdw would not.
+    """
+    return find_layout(name, schema, key, column, metric, bits, by_partition)
+
+
+def create_table(
+    name: str,
+    kind: Kind,
+    *,
+    schema: str | None = None,
+    key: type = int,
+    columns: Mapping[str, object] | None = None,
+    index: bool = True,
+    exist_ok: bool = False,
+) -> Operation[Layout]:
+    """Creates a table with the primary key `id`, the searched column, and its index.
+
+    `key` and `columns` give Python types. A large first load is faster with index=False and
+    create_index() afterwards.
+    """
+    if type(kind) not in COLUMN_NAMES:
+        raise InputError(f"a table holds Codes(...), Vectors(...) or Spheres(...), not {kind!r}")
+    searched = COLUMN_NAMES[type(kind)]
+    schemas = (yield from catalog.find_extensions()).schemas
+    definitions = [
+        f"id {_sql_type(key)} PRIMARY KEY",
+        f"{searched} {kind.column_type(schemas)} NOT NULL",
+        *(f"{quoted(extra)} {_sql_type(wanted)}" for extra, wanted in (columns or {}).items()),
+    ]
+    layout: Layout
+
+    def create() -> Operation[None]:
+        nonlocal layout
+        table = f"{'IF NOT EXISTS ' if exist_ok else ''}{quoted(schema, name)}"
+        yield Statement(f"CREATE TABLE {table} ({', '.join(definitions)})")
+        metric = kind.metric if isinstance(kind, Vectors) else None
+        layout = yield from find_layout(name, schema, "id", searched, metric)
+        _check_holds(layout, kind)
+        for extra in columns or {}:
+            layout.column(extra)
+        if index and not _own_index(layout, layout.relation.indexes):
+            yield Statement(_index_definition(layout))
+
+    yield Atomic(create())
+    return layout
+
+
+def create_index(
+    layout: Layout, *, recall: float | None = None, concurrently: bool = False
+) -> Operation[str]:
+    """Builds the index that suits the column, unless it exists, and returns its name.
+
+    `recall` becomes the default of a scann index. A concurrent build does not block writers.
+    """
+    if recall is not None and (layout.method != "scann" or not 0 < recall <= 1):
+        raise InputError(f"recall is for vectors, and lies above 0 and up to 1; got {recall!r}")
+    option = "" if recall is None else f"(recall = {float(recall)!r})"
+    if index := _own_index(layout, (yield from catalog.find_indexes(layout.relation.oid))):
+        if option:
+            yield Statement(f"ALTER INDEX {index} SET {option}")
+        return index
+    yield Build(_index_definition(layout, concurrently) + (option and f" WITH {option}"))
+    yield Statement(f"ANALYZE {layout.relation.sql}")
+    return _own_index(layout, (yield from catalog.find_indexes(layout.relation.oid)))
+
+
+def _sql_type(python_type: object) -> str:
+    if get_origin(python_type) is list:
+        return f"{_sql_type(get_args(python_type)[0])}[]"
+    if python_type not in _SQL_TYPES:
+        names = ", ".join(getattr(known, "__name__", "") for known in _SQL_TYPES)
+        raise InputError(
+            f"the type of a column must be one of {names}, or a list[...] of one; not "
+            f"{python_type!r}. For other types, create the table in SQL and open it with table()."
+        )
+    return _SQL_TYPES[python_type]
+
+
+def _check_holds(layout: Layout, kind: Kind) -> None:
+    """A table that existed already may have been made for something else."""
+    searched = layout.searched
+    if searched.width != (kind.bits if isinstance(kind, Codes) else kind.dimensions) or (
+        isinstance(kind, Vectors) and kind.half != (searched.type.name == "halfvec")
+    ):
+        raise InputError(
+            f"{layout.relation.sql} exists, but holds {searched.type.name} of length "
+            f"{searched.width}, not {kind}"
+        )
+
+
+def _operator_class(layout: Layout) -> str | None:
+    if layout.method != "scann":
+        return None  # the type has only one
+    return layout.searched.type.name + METRICS[layout.known_metric()].class_suffix
+
+
+def _own_index(layout: Layout, indexes: list[catalog.Index]) -> str:
+    """The name of an index that serves every search, or "" if there is none."""
+    suitable = (
+        index.sql
+        for index in indexes
+        if (index.column, index.method) == (layout.searched.name, layout.method)
+        and _operator_class(layout) in (None, index.operator_class)
+        and not index.is_partial
+    )
+    return next(suitable, "")
+
+
+def _index_definition(layout: Layout, concurrently: bool = False) -> str:
+    key = layout.searched.sql
+    if operator_class := _operator_class(layout):
+        key += f" {layout.extensions.schemas['pgsieve']}.{operator_class}"
+    how = "CONCURRENTLY " if concurrently else ""
+    return f"CREATE INDEX {how}ON {layout.relation.sql} USING {layout.method} ({key})"

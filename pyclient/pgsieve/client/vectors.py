@@ -1,0 +1,75 @@
+"""Reads vectors as users hold them, and writes pgvector's binary format for a batch at once."""
+
+import reprlib
+from contextlib import suppress
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pgvector import HalfVector, Vector
+
+from pgsieve.client.batches import BadRow, Batch, as_batch, convert_rows, is_batch
+from pgsieve.client.wire import Bytes, side_by_side
+
+WIRE_TYPES = {"vector": ">f4", "halfvec": ">f2"}
+
+
+def as_vector_batch(queries: object, dimensions: int | None) -> Batch:
+    """Tells one vector from a batch of them."""
+    if not is_batch(queries):
+        return [queries]
+    rows = as_batch(queries)
+    if dimensions != 1 and len(rows) > 0 and isinstance(rows[0], Number):
+        return rows[np.newaxis] if isinstance(rows, np.ndarray) else [rows]
+    return rows
+
+
+def vector_cells(rows: Batch, dimensions: int | None, type_name: str = "vector") -> Bytes:
+    """For at least one row. Without `dimensions`, the first row sets them."""
+    matrix = _as_matrix(rows, dimensions)
+    with np.errstate(over="ignore"):
+        rounded = matrix.astype(WIRE_TYPES[type_name][1:], copy=False)
+    if not (finite := np.isfinite(rounded)).all():
+        row, place = np.argwhere(~finite)[0].tolist()
+        raise BadRow(
+            row, f"element {place} is {matrix[row, place]}, which a {type_name} cannot hold"
+        )
+    elements = rounded.astype(WIRE_TYPES[type_name], order="C").view(np.uint8)
+    return side_by_side(len(matrix), (matrix.shape[1] << 16).to_bytes(4), elements)
+
+
+def _as_matrix(rows: Batch, dimensions: int | None) -> NDArray[Any]:
+    with suppress(ValueError):  # the rows differ in length
+        matrix = np.asarray(rows)
+        if _holds_numbers(matrix) and matrix.ndim == 2 and matrix.shape[1] == dimensions:
+            return matrix
+    if dimensions is None:
+        [first] = convert_rows(rows[:1], lambda row: _as_vector(row, None))
+        return _as_matrix(rows, len(first))
+    return np.stack(convert_rows(rows, lambda row: _as_vector(row, dimensions)))
+
+
+def _as_vector(value: object, dimensions: int | None) -> NDArray[Any]:
+    if isinstance(value, str):
+        if not (text := value.strip()).startswith("[") or not text.endswith("]"):
+            raise ValueError(f"{reprlib.repr(value)} is not a vector. Compute its embedding first.")
+        value = Vector.from_text(text)
+    vector = value.to_numpy() if isinstance(value, Vector | HalfVector) else np.asarray(value)
+    if not _holds_numbers(vector):
+        raise ValueError(f"{reprlib.repr(value)} is not a vector of real numbers")
+    if dimensions == 1 and vector.ndim == 0:
+        return vector.reshape(1)
+    if (
+        vector.ndim != 1
+        or len(vector) != (dimensions or len(vector))
+        or not 0 < len(vector) < 2**15
+    ):
+        raise ValueError(
+            f"expected {dimensions or 'some'} dimensions, not the shape {vector.shape}"
+        )
+    return vector
+
+
+def _holds_numbers(array: NDArray[Any]) -> bool:
+    return np.can_cast(array.dtype, np.longdouble)
