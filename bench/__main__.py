@@ -7,7 +7,7 @@ from bench.harness import Case, Session
 from pgsieve.server import temporary_server
 
 # Modules of this package, each with a list of CASES.
-SUITES = ["mih"]
+SUITES = ["client", "mih"]
 
 
 def main(wanted: list[str]) -> None:
