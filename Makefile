@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/pgsieve demo $(ARGS)
 
 test: .venv/installed-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 
 bench: .venv/installed-bench
 	$(BIN)/python -m bench $(ARGS)
