@@ -13,7 +13,7 @@ faiss.omp_set_num_threads(1)
 Search = Callable[[np.ndarray], Any]
 
 
-def flat_index(base: np.ndarray) -> Any:
+def flat_index(base: np.ndarray) -> faiss.IndexBinaryFlat:
     index = faiss.IndexBinaryFlat(base.shape[1] * 8)
     index.add(base)
     return index

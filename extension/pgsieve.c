@@ -8,6 +8,7 @@
 #include "utils/guc.h"
 
 #include "core/simd.h"
+#include "mih/settings.h"
 #include "planner/range.h"
 #include "planner/relax.h"
 #include "scann/settings.h"
@@ -44,6 +45,7 @@ static void define_kernel_setting(void) {
 
 void _PG_init(void) {
     define_kernel_setting();
+    define_mih_settings();
     define_scann_settings();
     install_range_planning();
     install_relaxing();

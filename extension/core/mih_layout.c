@@ -13,13 +13,14 @@
 #include <string.h>
 
 #include "core/host.h"
+#include "core/planes.h"
 #include "core/simd.h"
 
 /* Below this many words in all, a flat scan is as fast as a handful of probes. */
 #define FEWEST_HASHED_WORDS 12000
 
-/* A probe costs as much as checking dozens of codes, so buckets should not be nearly empty. */
-#define WANTED_BUCKET_BITS 4
+/* A probe costs as much as checking a hundred codes, so a bucket should hold about 2^6. */
+#define WANTED_BUCKET_BITS 6
 
 /* A bit on which codes agree more often than this would only multiply the probes. */
 #define MOST_AGREEMENT 0.99
@@ -46,26 +47,13 @@ uint32_t mih_sample_size(uint32_t bits, uint32_t rows) {
     return LESSER(rows, LESSER(GREATER(rows / 16, 1024), bits <= 4096 ? 8192 : 512));
 }
 
-/* One bit set of the sample's rows for each bit of the code. */
-static uint64_t *transpose(const uint64_t *sample, uint32_t rows, uint32_t words) {
-    size_t column_words = code_words(rows);
-    uint64_t *columns = host_alloc(column_words * words * 64 * sizeof(uint64_t));
-
-    for (size_t row = 0; row < rows; row++)
-        for (size_t word = 0; word < words; word++)
-            for (uint64_t ones = sample[row * words + word]; ones != 0; ones &= ones - 1)
-                columns[(word * 64 + __builtin_ctzll(ones)) * column_words + row / 64] |=
-                    UINT64_C(1) << row % 64;
-    return columns;
-}
-
-CLONED_FOR_CPU static double share_of_both(const uint64_t *columns, uint32_t rows, size_t first,
+CLONED_FOR_CPU static double share_of_both(const uint64_t *planes, uint32_t rows, size_t first,
                                            size_t second) {
     size_t words = code_words(rows);
     uint32_t count = 0;
 
     for (size_t i = 0; i < words; i++)
-        count += __builtin_popcountll(columns[first * words + i] & columns[second * words + i]);
+        count += __builtin_popcountll(planes[first * words + i] & planes[second * words + i]);
     return (double)count / rows;
 }
 
@@ -96,7 +84,7 @@ static void choose_sketch(MihLayout *layout, const Bit *bits) {
     host_free(bytes);
 }
 
-static void measure_overlaps(Dealing *dealing, const uint64_t *columns, uint32_t rows) {
+static void measure_overlaps(Dealing *dealing, const uint64_t *planes, uint32_t rows) {
     size_t count = dealing->bit_count;
     double *ones = host_alloc(count * sizeof(double));
 
@@ -104,10 +92,10 @@ static void measure_overlaps(Dealing *dealing, const uint64_t *columns, uint32_t
         const Bit *a = &dealing->bits[i];
 
         host_check_interrupts();
-        ones[i] = share_of_both(columns, rows, a->place, a->place);
+        ones[i] = share_of_both(planes, rows, a->place, a->place);
         for (size_t j = 0; j < i; j++) {
             const Bit *b = &dealing->bits[j];
-            double both = share_of_both(columns, rows, a->place, b->place);
+            double both = share_of_both(planes, rows, a->place, b->place);
             double agreement = square(both) + square(ones[i] - both) + square(ones[j] - both) +
                                square(1 - ones[i] - ones[j] + both);
 
@@ -193,10 +181,10 @@ static void size_tables(Dealing *dealing, uint32_t bits, uint32_t rows, uint32_t
     key_bits = GREATER(log2(rows) - WANTED_BUCKET_BITS, 8) * considered / information;
     key_bits = LESSER(key_bits, max_key_bits);
     dealing->table_count = (uint32_t)GREATER(lround(dealing->bit_count / key_bits), 1);
-    if (dealing->table_count > most_tables)
-        dealing->table_count = most_tables;
-    else
-        key_bits += 4;
+
+    /* Every bit left out is a sieve unused, so keys may run somewhat longer than the ideal. */
+    key_bits += dealing->table_count > most_tables ? 2 : 5;
+    dealing->table_count = LESSER(dealing->table_count, most_tables);
     dealing->bit_count = LESSER(
         dealing->bit_count, dealing->table_count * LESSER((uint32_t)ceil(key_bits), max_key_bits));
 }
@@ -205,18 +193,20 @@ void mih_choose_layout(MihLayout *layout, uint32_t bits, uint32_t rows, const ui
                        uint32_t sample_size, uint32_t max_key_bits) {
     uint32_t words = code_words(bits);
     uint32_t places = words * 64;
+    size_t plane_bytes = code_words(sample_size) * sizeof(uint64_t);
     Dealing dealing = {0};
-    uint64_t *columns;
+    uint64_t *planes;
 
     memset(layout, 0, sizeof(MihLayout));
     layout->bits = bits;
     if ((uint64_t)rows * LESSER(words, 16) < FEWEST_HASHED_WORDS)
         return;
 
-    columns = transpose(sample, sample_size, words);
+    planes = host_alloc(plane_bytes * planes_in_block(places));
+    planes_store(sample, 0, sample_size, places, plane_bytes, planes);
     dealing.bits = host_alloc(places * sizeof(Bit));
     for (uint32_t place = 0; place < places; place++) {
-        double ones = share_of_both(columns, sample_size, place, place);
+        double ones = share_of_both(planes, sample_size, place, place);
 
         dealing.bits[place] = (Bit){place, (float)(square(ones) + square(1 - ones)), NO_TABLE};
         dealing.bit_count += dealing.bits[place].agreement <= MOST_AGREEMENT;
@@ -229,17 +219,20 @@ void mih_choose_layout(MihLayout *layout, uint32_t bits, uint32_t rows, const ui
         size_tables(&dealing, bits, rows, max_key_bits);
         dealing.overlap = host_alloc(sizeof(float) * dealing.bit_count * dealing.bit_count);
         dealing.load = host_alloc(sizeof(float) * dealing.bit_count * (NO_TABLE + 1));
-        measure_overlaps(&dealing, columns, sample_size);
+        measure_overlaps(&dealing, planes, sample_size);
         deal_bits(&dealing);
         for (int pass = 0; pass < SWAP_PASSES; pass++)
             swap_bits(&dealing);
 
         layout->table_count = dealing.table_count;
+        for (uint32_t table = 0; table < layout->table_count && !uses_sketches(layout); table++)
+            for (uint32_t word = 0; word < words; word++)
+                layout->tables[table].words[layout->tables[table].word_count++] = (uint16_t)word;
         for (uint32_t bit = 0; bit < dealing.bit_count; bit++)
             add_to_substring(&layout->tables[dealing.bits[bit].table], dealing.bits[bit].place);
         host_free(dealing.load);
         host_free(dealing.overlap);
     }
     host_free(dealing.bits);
-    host_free(columns);
+    host_free(planes);
 }

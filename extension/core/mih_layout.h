@@ -16,7 +16,10 @@
 #define SKETCH_WORDS 2
 #define SKETCH_BYTES (SKETCH_WORDS * 8)
 
-/* A key is the masked bits of these words, the first word's lowest bit lowest. */
+/*
+ * A key is the masked bits of these words, the first word's lowest bit lowest. For a code that is
+ * not sketched they are all its words, in order.
+ */
 typedef struct Substring {
     uint16_t bits;
     uint16_t word_count;

@@ -87,6 +87,19 @@ void pool_add(Pool *pool, MihHit hit) {
         pool->nearest = NO_DISTANCE;
 }
 
+void pool_forget(Pool *pool, uint32_t source, uint32_t beyond) {
+    for (size_t i = 0; i < pool->waiting.count; i++) {
+        MihHit *hit = &pool->waiting.hits[i];
+
+        if (hit->source == source && hit->distance > beyond && hit->distance <= pool->ceiling) {
+            pool->tally[hit->distance]--;
+            pool->kept--;
+            hit->distance = UINT16_MAX;
+        }
+    }
+    drop_waiting_below(pool, 0);
+}
+
 /* A counting sort, which leaves ties in the order that they were found. */
 static void sort_into(Pool *pool, uint32_t limit, HitList *ready) {
     const HitList *waiting = &pool->waiting;

@@ -52,6 +52,9 @@ static inline bool pool_accepts(const Pool *pool, uint32_t distance) {
 
 void pool_add(Pool *pool, MihHit hit);
 
+/* Drops a source's waiting hits beyond a distance. The ceiling stays, so they must come again. */
+void pool_forget(Pool *pool, uint32_t source, uint32_t beyond);
+
 /* Moves the `most` nearest hits within `limit` to `ready`, nearest first. */
 void pool_take(Pool *pool, uint32_t limit, uint64_t most, HitList *ready);
 

@@ -10,8 +10,9 @@
 /* How much of a ring's unusual crowding is left in the next one. */
 #define CROWDING_DECAY 0.5F
 
-float flat_scan_ns(uint32_t bits, uint32_t rows) {
-    return BUCKET_NS + FLAT_WORD_NS * (float)code_words(bits) * (float)rows;
+float flat_scan_ns(uint32_t bits, uint32_t rows, bool by_planes) {
+    return BUCKET_NS +
+           (by_planes ? PLANE_WORD_NS : ROW_WORD_NS) * (float)code_words(bits) * (float)rows;
 }
 
 static float bucket_ns(const MihLayout *layout, float entries) {
@@ -71,7 +72,7 @@ float schedule_step_ns(const Schedule *schedule, uint32_t table) {
 uint32_t schedule_take_step(Schedule *schedule, uint32_t table) {
     TableProgress *progress = &schedule->tables[table];
 
-    schedule->step_of[table][progress->rings] = (uint16_t)schedule->steps;
+    progress->last_step = schedule->steps;
     progress->spent_ns = KEY_NS * (float)progress->ring_keys;
     schedule->exhausted |= pass_ring(progress, schedule->layout->tables[table].bits);
     return schedule->steps++;

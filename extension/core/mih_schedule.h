@@ -12,15 +12,17 @@
 #include "core/mih_layout.h"
 
 /* Costs are nanoseconds, fixed so that every CPU makes the same choices. */
-#define KEY_NS 8.0F
-#define BUCKET_NS 70.0F
+#define KEY_NS 15.0F
+#define BUCKET_NS 80.0F
 #define ENTRY_WORD_NS 0.6F
 #define FETCH_NS 200.0F
-#define FLAT_WORD_NS 0.35F
+#define ROW_WORD_NS 0.4F
+#define PLANE_WORD_NS 0.21F
 
 typedef struct TableProgress {
     uint32_t key;       /* the query's */
     uint32_t rings;     /* done so far */
+    uint32_t last_step; /* the one that did the last of them */
     uint32_t ring_keys; /* in the next ring */
     float key_ns;       /* expected of each of those keys */
     float usual_key_ns; /* of a key far from any cluster */
@@ -32,10 +34,9 @@ typedef struct Schedule {
     uint32_t steps;
     bool exhausted; /* some table has been read whole */
     TableProgress tables[MAX_TABLES];
-    uint16_t step_of[MAX_TABLES][MAX_KEY_BITS + 1]; /* by ring, for the rings done */
 } Schedule;
 
-float flat_scan_ns(uint32_t bits, uint32_t rows);
+float flat_scan_ns(uint32_t bits, uint32_t rows, bool by_planes);
 
 /* `query` may be NULL where only costs are wanted. */
 void schedule_start(Schedule *schedule, const MihLayout *layout, uint32_t rows,

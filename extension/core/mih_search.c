@@ -11,7 +11,7 @@
 #include "core/mih_schedule.h"
 #include "core/simd.h"
 
-#define FIRST_ROUND_HITS 128
+#define FIRST_ROUND_HITS 48
 #define ROUND_GROWTH 16
 
 /* Small steps are taken together, so that the source has something to prefetch. */
@@ -40,11 +40,11 @@ typedef struct SourceState {
     Schedule schedule;
 } SourceState;
 
-typedef struct Sketched {
+/* A candidate that takes its whole code to check: for its distance, or for having been met. */
+typedef struct Unchecked {
     uint32_t position;
-    uint16_t table;
-    uint16_t step;
-} Sketched;
+    uint32_t step;
+} Unchecked;
 
 struct MihSearch {
     uint32_t bits;
@@ -60,9 +60,9 @@ struct MihSearch {
     Pool pool;
     HitList ready;
 
-    Sketched *sketched; /* entries that passed on their sketch, awaiting their whole code */
-    size_t sketched_count;
-    size_t sketched_capacity;
+    Unchecked *unchecked;
+    size_t unchecked_count;
+    size_t unchecked_capacity;
     uint64_t *fetched;
     uint32_t fetched_capacity;
 };
@@ -79,17 +79,15 @@ MihSearch *mih_search_create(uint32_t bits, const MihSource *sources, int source
     for (int i = 0; i < source_count; i++) {
         search->sources[i].source = &sources[i];
         search->sources[i].has_tables = sources[i].layout && sources[i].layout->table_count > 0;
-        search->sources[i].flat_ns = flat_scan_ns(bits, sources[i].rows);
+        search->sources[i].flat_ns = flat_scan_ns(bits, sources[i].rows, sources[i].scans_planes);
     }
     pool_create(&search->pool, bits);
     hit_list_create(&search->ready);
 
-    if (search->words > SKETCH_WORDS) {
-        search->sketched_capacity = MAX_FETCHED_CODES;
-        search->sketched = host_alloc(search->sketched_capacity * sizeof(Sketched));
-        search->fetched_capacity = LESSER(MAX_FETCHED_CODES, 1024 / search->words);
-        search->fetched = host_alloc(sizeof(uint64_t) * search->fetched_capacity * search->words);
-    }
+    search->unchecked_capacity = MAX_FETCHED_CODES;
+    search->unchecked = host_alloc(search->unchecked_capacity * sizeof(Unchecked));
+    search->fetched_capacity = LESSER(MAX_FETCHED_CODES, 1024 / search->words);
+    search->fetched = host_alloc(sizeof(uint64_t) * search->fetched_capacity * search->words);
     return search;
 }
 
@@ -115,26 +113,56 @@ static void start_round(MihSearch *search, uint32_t floor, uint64_t wanted) {
 void mih_search_start(MihSearch *search, const MihQuery *query) {
     search->query = *query;
     search->candidates = search->handed_out = 0;
-    search->sketched_count = 0;
+    search->unchecked_count = 0;
     for (int i = 0; i < search->source_count; i++)
         search->sources[i].scanned = false;
     start_round(search, 0, query->ordered ? FIRST_ROUND_HITS : 0);
 }
 
-/* A code lies in one bucket of every table. This tells its first visit without any memory. */
-CLONED_FOR_CPU static bool met_before(const Schedule *schedule, const uint64_t *query,
-                                      const uint64_t *code, uint32_t step) {
-    for (uint32_t table = 0; table < schedule->layout->table_count; table++) {
-        const Substring *substring = &schedule->layout->tables[table];
-        uint32_t ring = 0;
+ALWAYS_INLINE uint32_t ring_of(const Substring *substring, const uint64_t *query,
+                               const uint64_t *code, uint32_t words) {
+    uint32_t count = words <= SKETCH_WORDS ? words : substring->word_count;
+    uint32_t ring = 0;
 
-        for (uint32_t i = 0; i < substring->word_count; i++)
-            ring += __builtin_popcountll((code[substring->words[i]] ^ query[substring->words[i]]) &
-                                         substring->masks[i]);
-        if (ring < schedule->tables[table].rings && schedule->step_of[table][ring] < step)
-            return true;
+#pragma GCC unroll 2
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t word = words <= SKETCH_WORDS ? i : substring->words[i];
+
+        ring += __builtin_popcountll((code[word] ^ query[word]) & substring->masks[i]);
     }
-    return false;
+    return ring;
+}
+
+ALWAYS_INLINE bool in_earlier_ring(const Schedule *schedule, const uint64_t *query,
+                                   const uint64_t *code, uint32_t words, uint32_t step) {
+    bool met = false;
+
+    for (uint32_t table = 0; table < schedule->layout->table_count; table++) {
+        const TableProgress *progress = &schedule->tables[table];
+
+        met |= ring_of(&schedule->layout->tables[table], query, code, words) +
+                   (progress->last_step >= step) <
+               progress->rings;
+    }
+    return met;
+}
+
+/*
+ * A code lies in one bucket of every table. This tells its first visit without any memory, for a
+ * step of the batch under way.
+ */
+CLONED_FOR_CPU static bool met_before(const MihSearch *search, const uint64_t *code,
+                                      uint32_t step) {
+    const Schedule *schedule = &search->working->schedule;
+
+    switch (search->words) {
+    case 1:
+        return in_earlier_ring(schedule, search->query.code, code, 1, step);
+    case 2:
+        return in_earlier_ring(schedule, search->query.code, code, 2, step);
+    default:
+        return in_earlier_ring(schedule, search->query.code, code, SKETCH_WORDS + 1, step);
+    }
 }
 
 /* Pools a code, unless a step before `step` has. */
@@ -143,8 +171,7 @@ static void consider(MihSearch *search, const uint64_t *code, uint32_t step, Mih
 
     if (!pool_accepts(&search->pool, hit.distance))
         return;
-    if (step > 0 && hit.distance <= state->reach &&
-        met_before(&state->schedule, search->query.code, code, step))
+    if (step > 0 && hit.distance <= state->reach && met_before(search, code, step))
         return;
     hit.source = (uint8_t)(state - search->sources);
     pool_add(&search->pool, hit);
@@ -171,14 +198,31 @@ static uint32_t probe_limit(const MihSearch *search) {
     return LESSER(search->pool.ceiling, search->working->reach);
 }
 
-static void await_whole_code(MihSearch *search, const Probe *probe, uint32_t position) {
-    if (search->sketched_count == search->sketched_capacity) {
-        search->sketched =
-            host_realloc(search->sketched, 2 * search->sketched_capacity * sizeof(Sketched));
-        search->sketched_capacity *= 2;
+static void await_whole_code(MihSearch *search, uint32_t position, uint32_t step) {
+    if (search->unchecked_count == search->unchecked_capacity) {
+        search->unchecked =
+            host_realloc(search->unchecked, 2 * search->unchecked_capacity * sizeof(Unchecked));
+        search->unchecked_capacity *= 2;
     }
-    search->sketched[search->sketched_count++] = (Sketched){position, probe->table, probe->step};
-    search->working->schedule.tables[probe->table].spent_ns += FETCH_NS;
+    search->unchecked[search->unchecked_count++] = (Unchecked){position, step};
+}
+
+uint32_t mih_limit(const MihSearch *search) {
+    return search->pool.ceiling;
+}
+
+void mih_offer_distances(MihSearch *search, uint32_t first_row, const NearCode *near,
+                         uint32_t count) {
+    const SourceState *state = search->working;
+
+    for (uint32_t i = 0; i < count; i++) {
+        MihHit hit = {first_row + near[i].index, near[i].distance, 0, true};
+
+        if (state->schedule.steps == 0 || hit.distance > state->reach)
+            consider(search, NULL, 0, hit);
+        else if (hit.distance >= state->bound && pool_accepts(&search->pool, hit.distance))
+            await_whole_code(search, hit.position, state->schedule.steps);
+    }
 }
 
 void mih_offer_bucket(MihSearch *search, const Probe *probe, uint32_t first_position,
@@ -197,11 +241,13 @@ void mih_offer_bucket(MihSearch *search, const Probe *probe, uint32_t first_posi
         uint32_t found = hamming_filter(batch, LESSER(count - done, MAX_FILTERED_CODES), words,
                                         state->query_entry, probe_limit(search), near);
 
+        if (words < search->words)
+            state->schedule.tables[probe->table].spent_ns += FETCH_NS * (float)found;
         for (uint32_t i = 0; i < found; i++) {
             uint32_t position = first_position + done + near[i].index;
 
             if (words < search->words)
-                await_whole_code(search, probe, position);
+                await_whole_code(search, position, probe->step);
             else
                 consider(search, batch + (size_t)near[i].index * words, probe->step,
                          (MihHit){position, near[i].distance, 0, false});
@@ -209,28 +255,28 @@ void mih_offer_bucket(MihSearch *search, const Probe *probe, uint32_t first_posi
     }
 }
 
-static void check_whole_codes(MihSearch *search) {
+static void check_whole_codes(MihSearch *search, bool are_rows) {
     const MihSource *source = search->working->source;
     uint32_t positions[MAX_FETCHED_CODES];
     NearCode near[MAX_FETCHED_CODES];
 
-    for (size_t done = 0; done < search->sketched_count; done += search->fetched_capacity) {
-        const Sketched *batch = search->sketched + done;
-        uint32_t count = (uint32_t)LESSER(search->sketched_count - done, search->fetched_capacity);
+    for (size_t done = 0; done < search->unchecked_count; done += search->fetched_capacity) {
+        const Unchecked *batch = search->unchecked + done;
+        uint32_t count = (uint32_t)LESSER(search->unchecked_count - done, search->fetched_capacity);
         uint32_t found;
 
         for (uint32_t i = 0; i < count; i++)
             positions[i] = batch[i].position;
-        source->fetch(source->context, positions, (int)count, search->fetched);
+        source->fetch(source->context, positions, are_rows, (int)count, search->fetched);
         found = hamming_filter(search->fetched, count, search->words, search->query.code,
                                probe_limit(search), near);
         for (uint32_t i = 0; i < found; i++)
             consider(search, search->fetched + (size_t)near[i].index * search->words,
                      batch[near[i].index].step,
-                     (MihHit){batch[near[i].index].position, near[i].distance, 0, false});
+                     (MihHit){batch[near[i].index].position, near[i].distance, 0, are_rows});
     }
-    search->work->rechecked += (int64_t)search->sketched_count;
-    search->sketched_count = 0;
+    search->work->rechecked += (int64_t)search->unchecked_count;
+    search->unchecked_count = 0;
 }
 
 static void run_probes(MihSearch *search, const Probe *probes, int count) {
@@ -238,7 +284,7 @@ static void run_probes(MihSearch *search, const Probe *probes, int count) {
 
     search->work->probes += count;
     source->probe(source->context, search, probes, count);
-    check_whole_codes(search);
+    check_whole_codes(search, false);
     host_check_interrupts();
 }
 
@@ -313,14 +359,26 @@ static bool should_scan(const MihSearch *search, const SourceState *state, uint3
     return spent > PATIENCE_FOR_NEXT_ROW * state->flat_ns && costs_more_than_scan(state, goal);
 }
 
+static void scan_source(MihSearch *search) {
+    SourceState *state = search->working;
+
+    /* Finding a waiting hit again is cheaper than recognising it. */
+    if (search->query.ordered && state->schedule.steps > 0) {
+        state->reach = LESSER(state->reach, search->pool.farthest_taken);
+        pool_forget(&search->pool, (uint32_t)(state - search->sources), state->reach);
+    }
+    state->source->scan(state->source->context, search);
+    check_whole_codes(search, true);
+    state->scanned = true;
+    state->bound = NO_DISTANCE;
+}
+
 static void advance(MihSearch *search, SourceState *state) {
     uint32_t goal = LESSER(search->pool.nearest, search->pool.ceiling + 1);
 
     search->working = state;
     if (should_scan(search, state, goal)) {
-        state->source->scan(state->source->context, search);
-        state->scanned = true;
-        state->bound = NO_DISTANCE;
+        scan_source(search);
     } else {
         probe_rings(search, goal);
     }

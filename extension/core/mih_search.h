@@ -25,15 +25,17 @@ typedef struct MihSource {
     const MihLayout *layout; /* NULL if it can only be scanned */
     uint32_t rows;
     void *context;
+    bool scans_planes; /* and so is scanned faster */
 
-    /* Passes every code to mih_offer_rows. */
+    /* Passes every code to mih_offer_rows, or those within mih_limit to mih_offer_distances. */
     void (*scan)(void *context, MihSearch *search);
 
     /* Passes the entries of up to MAX_PROBES buckets to mih_offer_bucket. */
     void (*probe)(void *context, MihSearch *search, const Probe *probes, int count);
 
-    /* Copies out the whole codes behind up to MAX_FETCHED_CODES sketches. */
-    void (*fetch)(void *context, const uint32_t *positions, int count, uint64_t *codes);
+    /* Copies out the whole codes of up to MAX_FETCHED_CODES bucket entries or rows. */
+    void (*fetch)(void *context, const uint32_t *positions, bool are_rows, int count,
+                  uint64_t *codes);
 } MihSource;
 
 typedef struct MihQuery {
@@ -53,6 +55,11 @@ void mih_search_start(MihSearch *search, const MihQuery *query);
 size_t mih_search_next(MihSearch *search, const MihHit **hits);
 
 void mih_offer_rows(MihSearch *search, uint32_t first_row, uint32_t count, const uint64_t *codes);
+/* The greatest distance that is still of interest. It falls as hits come in. */
+uint32_t mih_limit(const MihSearch *search);
+
+void mih_offer_distances(MihSearch *search, uint32_t first_row, const NearCode *near,
+                         uint32_t count);
 void mih_offer_bucket(MihSearch *search, const Probe *probe, uint32_t first_position,
                       uint32_t count, const uint64_t *entries);
 

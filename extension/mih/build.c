@@ -219,6 +219,7 @@ void mih_build(const SegmentBuild *build) {
     study_sample(build, root);
     build_progress(build, PHASE_WRITING, 0, spool_count(build->entries));
     write_rows(build, root);
+    mih_write_planes(build, root);
     if (root->layout.table_count > 0)
         write_tables(build, root);
     segment_set_root(build->writer, root,

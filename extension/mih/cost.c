@@ -27,7 +27,7 @@ static double share_within(const Part *part, double radius) {
 }
 
 static double search_ns(const Part *part, double radius) {
-    float flat_ns = flat_scan_ns(part->width, part->rows);
+    float flat_ns = flat_scan_ns(part->width, part->rows, has_planes(part));
     Schedule schedule;
     float probing_ns;
 

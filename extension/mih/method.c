@@ -6,6 +6,7 @@
 #include "catalog/pg_type.h"
 
 #include "mih/code.h"
+#include "mih/settings.h"
 
 static uint32 code_entry_bytes(uint32 bits) {
     return code_words(bits) * sizeof(uint64);
@@ -15,6 +16,10 @@ static void read_codes(const Segment *segment, uint32 first, uint32 count, void 
     segment_copy(segment, &mih_root(segment)->codes, first, count, codes);
 }
 
+static bool approximates(Relation index) {
+    return candidate_factor > 0;
+}
+
 static const Method mih = {
     .format = {.entry_bytes = code_entry_bytes,
                .tail_bytes = 64 * 1024,
@@ -22,6 +27,7 @@ static const Method mih = {
                .read_entries = read_codes,
                .verify = mih_verify},
     .width_unit = "bits",
+    .approximates = approximates,
     .open_searcher = mih_open_searcher,
     .start_search = mih_start_search,
     .next_matches = mih_next_matches,

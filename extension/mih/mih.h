@@ -1,14 +1,15 @@
 /*
  * mih.h: the mih method's segment format, and its callbacks.
  *
- * An entry is a code in whole words. A segment keeps the codes in row order, for flat scans, and
- * once more in each hash table, sorted by key, so that checking a bucket is one sequential read.
+ * An entry is a code in whole words. A segment keeps the codes in row order, as bit planes for
+ * flat scans, and once more in each hash table, so that checking a bucket is one sequential read.
  */
 #ifndef PGSIEVE_MIH_MIH_H
 #define PGSIEVE_MIH_MIH_H
 
 #include "am/method.h"
-#include "core/mih_layout.h"
+#include "core/mih_search.h"
+#include "core/planes.h"
 
 #define BUCKETS_PER_GROUP 32
 
@@ -27,6 +28,7 @@ typedef struct Directory {
 
 typedef struct MihRoot {
     SegmentArray codes;
+    SegmentArray planes;         /* block by block, each plane one item; none in a small segment */
     SegmentArray bucket_entries; /* of all tables, one after another; by position */
     SegmentArray bucket_rows;    /* by position */
 
@@ -45,23 +47,25 @@ static inline uint32 distance_step(uint32 bits) {
     return (bits + DISTANCE_STEPS - 1) / DISTANCE_STEPS;
 }
 
-/* The positions of a bucket's entries; none if it is empty. */
-static inline __attribute__((always_inline)) ItemRun find_bucket(const Segment *segment,
-                                                                 const Directory *directory,
-                                                                 uint32 key) {
-    uint32 bit = 1U << key % BUCKETS_PER_GROUP;
-    BucketGroup group;
-    uint32 number, start, end;
+/* Gives the positions of each bucket's entries, and returns how many of the buckets are empty. */
+int mih_find_buckets(const Segment *segment, const Probe *probes, int count, ItemRun *buckets);
 
-    segment_cached_item(segment, &directory->groups, key / BUCKETS_PER_GROUP, sizeof(group),
-                        &group);
-    if (!(group.occupied & bit))
-        return (ItemRun){0, 0};
-    number = group.occupied_before + __builtin_popcount(group.occupied & (bit - 1));
-    segment_cached_item(segment, &directory->starts, number, sizeof(start), &start);
-    segment_cached_item(segment, &directory->starts, number + 1, sizeof(end), &end);
-    return (ItemRun){start, end - start};
+static inline bool has_planes(const Part *part) {
+    return part->segment != NULL && mih_root(part->segment)->planes.count > 0;
 }
+
+static inline uint32 block_rows(const MihRoot *root) {
+    return root->planes.item_bytes * 8;
+}
+
+void mih_write_planes(const SegmentBuild *build, MihRoot *root);
+void mih_verify_planes(const Segment *segment);
+
+/* The most lines that a plane may have, for plane_sums_create. */
+#define MAX_PLANE_LINES (PAYLOAD_BYTES / LINE_BYTES)
+
+void mih_scan_planes(const Segment *segment, PlaneSums *sums, const uint64 *query,
+                     MihSearch *search);
 
 void mih_build(const SegmentBuild *build);
 void mih_verify(const Segment *segment);

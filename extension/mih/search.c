@@ -3,30 +3,49 @@
  */
 #include "mih/mih.h"
 
-#include "core/mih_search.h"
-#include "core/simd.h"
 #include "mih/code.h"
+#include "mih/settings.h"
 
 /* Most streams are asked for only a few rows, so the batches of TIDs start small. */
 #define FIRST_BATCH 16
 
 typedef struct Searcher {
     const SearchScope *scope;
+    MemoryContext memory;
     MihSearch *search;
+    PlaneSums *plane_sums; /* made on first use */
+    const uint64 *code;
     bool recheck;
     int batch_size;
     const MihHit *hits; /* found, and not yet turned into TIDs */
     size_t hit_count;
 } Searcher;
 
+typedef struct Source {
+    Searcher *searcher;
+    const Part *part;
+} Source;
+
 static void offer_rows(void *search, int run, uint32 first, uint32 count, const void *codes) {
     mih_offer_rows(search, first, count, codes);
 }
 
-static void scan_part(void *context, MihSearch *search) {
-    const Part *part = context;
+static PlaneSums *plane_sums(Searcher *searcher) {
+    MemoryContext outer = MemoryContextSwitchTo(searcher->memory);
 
-    if (part->segment == NULL)
+    if (searcher->plane_sums == NULL)
+        searcher->plane_sums = plane_sums_create(searcher->scope->width, MAX_PLANE_LINES);
+    MemoryContextSwitchTo(outer);
+    return searcher->plane_sums;
+}
+
+static void scan_part(void *context, MihSearch *search) {
+    Searcher *searcher = ((Source *)context)->searcher;
+    const Part *part = ((Source *)context)->part;
+
+    if (has_planes(part))
+        mih_scan_planes(part->segment, plane_sums(searcher), searcher->code, search);
+    else if (part->segment == NULL)
         mih_offer_rows(search, 0, part->rows, (const uint64 *)part->tail->entries);
     else
         segment_visit(part->segment, &mih_root(part->segment)->codes, &(ItemRun){0, part->rows}, 1,
@@ -44,44 +63,44 @@ static void offer_bucket(void *context, int run, uint32 first, uint32 count, con
     mih_offer_bucket(probing->search, &probing->probes[run], first, count, entries);
 }
 
-CLONED_FOR_CPU static void probe_segment(void *context, MihSearch *search, const Probe *probes,
-                                         int count) {
-    const Segment *segment = ((const Part *)context)->segment;
+static void probe_segment(void *context, MihSearch *search, const Probe *probes, int count) {
+    const Segment *segment = ((Source *)context)->part->segment;
     const MihRoot *root = mih_root(segment);
     ItemRun buckets[MAX_PROBES];
-    int empty = 0;
 
-    for (int i = 0; i < count; i++) {
-        buckets[i] = find_bucket(segment, &root->directories[probes[i].table], probes[i].key);
-        empty += buckets[i].count == 0;
-    }
-    segment->work->empty_probes += empty;
+    segment->work->empty_probes += mih_find_buckets(segment, probes, count, buckets);
     segment_visit(segment, &root->bucket_entries, buckets, count, offer_bucket,
                   &(Probing){search, probes});
 }
 
-static void fetch_codes(void *context, const uint32 *positions, int count, uint64 *codes) {
-    const Segment *segment = ((const Part *)context)->segment;
+static void fetch_codes(void *context, const uint32 *positions, bool are_rows, int count,
+                        uint64 *codes) {
+    const Segment *segment = ((Source *)context)->part->segment;
     uint32 rows[MAX_FETCHED_CODES];
 
-    segment_gather(segment, &mih_root(segment)->bucket_rows, positions, count, rows);
-    segment_gather(segment, &mih_root(segment)->codes, rows, count, codes);
+    if (!are_rows)
+        segment_gather(segment, &mih_root(segment)->bucket_rows, positions, count, rows);
+    segment_gather(segment, &mih_root(segment)->codes, are_rows ? positions : rows, count, codes);
 }
 
 void *mih_open_searcher(const SearchScope *scope) {
     Searcher *searcher = palloc0(sizeof(Searcher));
     MihSource *sources = palloc(scope->part_count * sizeof(MihSource));
+    Source *contexts = palloc(scope->part_count * sizeof(Source));
 
     for (int i = 0; i < scope->part_count; i++) {
         const Part *part = &scope->parts[i];
 
-        sources[i] = (MihSource){part->segment ? &mih_root(part->segment)->layout : NULL,
-                                 part->rows,
-                                 (void *)part,
-                                 scan_part,
-                                 probe_segment,
-                                 fetch_codes};
+        contexts[i] = (Source){searcher, part};
+        sources[i] = (MihSource){.layout = part->segment ? &mih_root(part->segment)->layout : NULL,
+                                 .rows = part->rows,
+                                 .context = &contexts[i],
+                                 .scans_planes = has_planes(part),
+                                 .scan = scan_part,
+                                 .probe = probe_segment,
+                                 .fetch = fetch_codes};
     }
+    searcher->memory = CurrentMemoryContext;
     searcher->scope = scope;
     searcher->search = mih_search_create(scope->width, sources, scope->part_count, scope->work);
     return searcher;
@@ -122,11 +141,13 @@ void mih_start_search(void *context, const SearchQuery *query) {
             searcher->recheck = true;
     }
 
+    searcher->code = code_as_words(&code);
     searcher->hit_count = 0;
     searcher->batch_size = radius < 0 ? 0 : query->ordered ? FIRST_BATCH : MAX_MATCHES;
     if (radius >= 0)
         mih_search_start(searcher->search,
-                         &(MihQuery){code_as_words(&code), (uint32)radius, query->ordered});
+                         &(MihQuery){searcher->code, (uint32)radius, query->ordered,
+                                     query->relaxed ? candidate_factor : 0});
 }
 
 /* Handles together all the hits that are like the first one without a TID. */

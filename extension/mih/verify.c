@@ -64,12 +64,17 @@ void mih_verify(const Segment *segment) {
         root->layout.table_count > MAX_TABLES)
         report_damage(segment->index, "A segment's root disagrees with the metapage.");
     segment_visit(segment, &root->codes, &(ItemRun){0, segment->info.rows}, 1, add_rows, &expected);
+    mih_verify_planes(segment);
 
     for (uint32 table = 0; table < root->layout.table_count; table++) {
         uint64 sum = 0;
 
-        for (uint32 key = 0; key < 1U << root->layout.tables[table].bits; key++)
-            sum += sum_bucket(segment, key, find_bucket(segment, &root->directories[table], key));
+        for (uint32 key = 0; key < 1U << root->layout.tables[table].bits; key++) {
+            ItemRun bucket;
+
+            mih_find_buckets(segment, &(Probe){key, table}, 1, &bucket);
+            sum += sum_bucket(segment, key, bucket);
+        }
         if (sum != expected.sums[table])
             report_damage(segment->index,
                           psprintf("Hash table %u of a segment disagrees with its codes.", table));

@@ -15,7 +15,8 @@
 
 #define CACHE_LINE 64
 #define SPANS_AT_ONCE 512
-#define SPANS_AHEAD 8
+#define HEADS_AT_ONCE 16
+#define BODIES_AHEAD 6
 #define PREFETCHED_BYTES 1024
 
 /* ReadRecentBuffer does not raise a buffer's usage count; below this we let ReadBuffer do it. */
@@ -92,32 +93,52 @@ static void release_page(Buffer buffer, int lock_mode) {
     ReleaseBuffer(buffer);
 }
 
-static inline void prefetch_span(const Segment *segment, const Span *span, uint32 item_bytes) {
+/* Where a span's page was last seen, or NULL. It may be gone, so this is only for prefetching. */
+static inline Page likely_page(const Segment *segment, const Span *span) {
     Buffer buffer = find_page(segment, span->page)->last_seen_in;
-    size_t end = span->offset + Min((size_t)span->count * item_bytes, PREFETCHED_BYTES);
-    Page page;
 
-    if (buffer <= InvalidBuffer)
-        return;
-    page = BufferGetPage(buffer);
-    __builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
-    __builtin_prefetch(page);
-    for (size_t line = TYPEALIGN_DOWN(CACHE_LINE, span->offset); line < end; line += CACHE_LINE)
+    return buffer > InvalidBuffer ? BufferGetPage(buffer) : NULL;
+}
+
+/* These miss the TLB. Issued together, their page-table walks overlap. */
+static void prefetch_heads(const Segment *segment, const Span *spans, int count) {
+    for (const Span *span = spans; span < spans + count; span++) {
+        Page page = likely_page(segment, span);
+
+        if (page == NULL)
+            continue;
+        __builtin_prefetch(GetBufferDescriptor(segment->cache->pages[span->page].last_seen_in - 1),
+                           1);
+        __builtin_prefetch(page);
+        __builtin_prefetch(page_payload(page) + span->offset);
+    }
+}
+
+static inline void prefetch_body(const Segment *segment, const Span *span, size_t bytes) {
+    Page page = likely_page(segment, span);
+    size_t end = span->offset + Min(bytes, PREFETCHED_BYTES);
+
+    for (size_t line = TYPEALIGN(CACHE_LINE, span->offset + 1); line < end && page != NULL;
+         line += CACHE_LINE)
         __builtin_prefetch(page_payload(page) + line);
 }
 
-static void visit_spans(const Segment *segment, uint32 item_bytes, const Span *spans, int count,
+static void visit_spans(const Segment *segment, size_t item_bytes, const Span *spans, int count,
                         ItemVisitor visit, void *context) {
     int lock_mode = reading_lock();
     Buffer buffer = InvalidBuffer;
+    int heads = 0, bodies = 0; /* how many are prefetched */
 
-    for (int i = 0; i < Min(count, SPANS_AHEAD); i++)
-        prefetch_span(segment, &spans[i], item_bytes);
     for (int i = 0; i < count; i++) {
         const Span *span = &spans[i];
 
-        if (i + SPANS_AHEAD < count)
-            prefetch_span(segment, span + SPANS_AHEAD, item_bytes);
+        if (heads < count && heads <= i + 2 * BODIES_AHEAD) {
+            prefetch_heads(segment, spans + heads, Min(count - heads, HEADS_AT_ONCE));
+            heads += HEADS_AT_ONCE;
+        }
+        for (; bodies < Min(i + BODIES_AHEAD, count); bodies++)
+            prefetch_body(segment, &spans[bodies], spans[bodies].count * item_bytes);
+
         if (buffer == InvalidBuffer)
             buffer = segment_lock_page(segment, span->page, lock_mode);
         visit(context, span->run, span->first, span->count,
@@ -215,6 +236,46 @@ void segment_gather(const Segment *segment, const SegmentArray *array, const uin
             runs[i] = (ItemRun){positions[done + i], 1};
         segment_visit(segment, array, runs, run_count, copy_items, &copying);
     }
+}
+
+void segment_visit_together(const Segment *segment, const SegmentArray *array,
+                            const uint32 *positions, int count,
+                            void (*visit)(void *context, const void *const *items, int count),
+                            void *context) {
+    uint32 per_page = items_per_page(array);
+    const void *items[MAX_ITEMS_TOGETHER];
+    Buffer pinned[MAX_ITEMS_TOGETHER];
+    Span spans[MAX_ITEMS_TOGETHER] = {0};
+    int pins = 0;
+
+    /* Holding several locks could deadlock with replay, so a standby works on copies. */
+    if (reading_lock() != BUFFER_LOCK_UNLOCK) {
+        char *copies = palloc((size_t)count * array->item_bytes);
+
+        segment_gather(segment, array, positions, count, copies);
+        for (int i = 0; i < count; i++)
+            items[i] = copies + (size_t)i * array->item_bytes;
+        visit(context, items, count);
+        pfree(copies);
+        return;
+    }
+
+    for (int i = 0; i < count; i++) {
+        check_range(segment, array, positions[i], 1);
+        spans[i] = (Span){array->first_page + positions[i] / per_page,
+                          (uint16)(positions[i] % per_page * array->item_bytes), 1};
+    }
+    prefetch_heads(segment, spans, count);
+    for (int i = 0; i < count; i++) {
+        prefetch_body(segment, &spans[i], Min(array->item_bytes, PREFETCHED_BYTES / 4));
+        if (i == 0 || spans[i].page != spans[i - 1].page)
+            pinned[pins++] = segment_lock_page(segment, spans[i].page, BUFFER_LOCK_UNLOCK);
+        items[i] = page_payload(BufferGetPage(pinned[pins - 1])) + spans[i].offset;
+    }
+    visit(context, items, count);
+    while (pins > 0)
+        ReleaseBuffer(pinned[--pins]);
+    CHECK_FOR_INTERRUPTS();
 }
 
 void segment_load_item(const Segment *segment, uint32 page, size_t offset, size_t bytes,

@@ -58,6 +58,14 @@ typedef void (*ItemVisitor)(void *context, int run, uint32 first, uint32 count, 
 void segment_visit(const Segment *segment, const SegmentArray *array, const ItemRun *runs,
                    int run_count, ItemVisitor visit, void *context);
 
+#define MAX_ITEMS_TOGETHER 8
+
+/* Shows `visit` a few items at once, under the same rules. They must each fit a page. */
+void segment_visit_together(const Segment *segment, const SegmentArray *array,
+                            const uint32 *positions, int count,
+                            void (*visit)(void *context, const void *const *items, int count),
+                            void *context);
+
 /* Copy consecutive items, or the listed ones, of any size. */
 void segment_copy(const Segment *segment, const SegmentArray *array, uint64 first, uint64 count,
                   void *items);
@@ -82,6 +90,16 @@ static inline void segment_cached_item(const Segment *segment, const SegmentArra
         memcpy(item, copy + offset, item_bytes);
     else
         segment_load_item(segment, page, offset, item_bytes, item);
+}
+
+/* Worth calling for a whole batch of items, before segment_cached_item for any of them. */
+static inline void segment_prefetch_cached(const Segment *segment, const SegmentArray *array,
+                                           uint32 position, uint32 item_bytes) {
+    uint32 per_page = PAYLOAD_BYTES / item_bytes;
+    const char *copy = segment->cache->copies[array->first_page + position / per_page];
+
+    if (likely(copy != NULL))
+        __builtin_prefetch(copy + (size_t)(position % per_page) * item_bytes);
 }
 
 uint32 array_page_count(const SegmentArray *array);

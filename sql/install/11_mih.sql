@@ -8,6 +8,7 @@ COMMENT ON FUNCTION mih_bit_class IS 'implements bit_hamming_ops';
 CREATE OPERATOR CLASS bit_hamming_ops DEFAULT FOR TYPE bit USING mih AS
     OPERATOR 1 @extschema:vector@.<~> (bit, bit) FOR ORDER BY float_ops,
     OPERATOR 2 <~@ (bit, record),
+    OPERATOR 3 ~? (anyelement, text),
     FUNCTION 1 mih_bit_class(internal);
 COMMENT ON OPERATOR CLASS bit_hamming_ops USING mih IS 'Hamming distance on bit';
 COMMENT ON OPERATOR FAMILY bit_hamming_ops USING mih IS 'Hamming distance on bit';
@@ -17,6 +18,7 @@ COMMENT ON FUNCTION mih_bytea_class IS 'implements bytea_hamming_ops';
 CREATE OPERATOR CLASS bytea_hamming_ops DEFAULT FOR TYPE bytea USING mih AS
     OPERATOR 1 <~> (bytea, bytea) FOR ORDER BY float_ops,
     OPERATOR 2 <~@ (bytea, record),
+    OPERATOR 3 ~? (anyelement, text),
     FUNCTION 1 mih_bytea_class(internal);
 COMMENT ON OPERATOR CLASS bytea_hamming_ops USING mih IS 'Hamming distance on bytea';
 COMMENT ON OPERATOR FAMILY bytea_hamming_ops USING mih IS 'Hamming distance on bytea';
@@ -29,6 +31,7 @@ CREATE OPERATOR CLASS bigint_hamming_ops DEFAULT FOR TYPE bigint USING mih AS
     OPERATOR 1 <~> (bigint, smallint) FOR ORDER BY float_ops,
     OPERATOR 1 <~> (bigint, numeric) FOR ORDER BY float_ops,
     OPERATOR 2 <~@ (bigint, record),
+    OPERATOR 3 ~? (anyelement, text),
     FUNCTION 1 mih_int8_class(internal);
 COMMENT ON OPERATOR CLASS bigint_hamming_ops USING mih IS 'Hamming distance on bigint';
 COMMENT ON OPERATOR FAMILY bigint_hamming_ops USING mih IS 'Hamming distance on bigint';

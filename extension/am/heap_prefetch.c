@@ -1,0 +1,72 @@
+/*
+ * heap_prefetch.c: fetching a row costs the executor four cache misses in a row, which can overlap
+ * once we know the buffer of its page. We note the buffers that the executor used before.
+ *
+ * A note may be stale or another page's, and nothing is pinned. That only wastes a prefetch.
+ */
+#include "am/heap_prefetch.h"
+
+#include "access/heapam.h"
+#include "storage/buf_internals.h"
+
+#define NOTES (1U << 18)
+#define PAGES_AT_ONCE 16
+#define ROWS_AHEAD 3
+
+static Buffer notes[NOTES];
+
+static Buffer *note_for(Relation heap, const ItemPointerData *tid) {
+    return &notes[(RelationGetRelid(heap) * 40503U + ItemPointerGetBlockNumberNoCheck(tid)) %
+                  NOTES];
+}
+
+void remember_heap_page(IndexScanDesc descriptor) {
+    Relation heap = descriptor->heapRelation;
+
+    if (heap->rd_tableam == GetHeapamTableAmRoutine() && !RelationUsesLocalBuffers(heap)) {
+        Buffer buffer = ((IndexFetchHeapData *)descriptor->xs_heapfetch)->xs_cbuf;
+
+        if (BufferIsValid(buffer))
+            *note_for(heap, &descriptor->xs_heaptid) = buffer;
+    }
+}
+
+static const ItemIdData *line_pointer(Buffer buffer, const ItemPointerData *tid) {
+    OffsetNumber offset = Min(ItemPointerGetOffsetNumberNoCheck(tid), MaxHeapTuplesPerPage);
+
+    return &((PageHeader)BufferGetPage(buffer))->pd_linp[offset - 1];
+}
+
+static pg_attribute_always_inline void prefetch_page(Relation heap, const ItemPointerData *tid) {
+    Buffer buffer = *note_for(heap, tid);
+
+    if (buffer != InvalidBuffer) {
+        __builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
+        __builtin_prefetch(BufferGetPage(buffer));
+        __builtin_prefetch(line_pointer(buffer, tid));
+    }
+}
+
+static pg_attribute_always_inline void prefetch_row(Relation heap, const ItemPointerData *tid) {
+    Buffer buffer = *note_for(heap, tid);
+
+    if (buffer != InvalidBuffer) {
+        const char *row = BufferGetPage(buffer) + line_pointer(buffer, tid)->lp_off % BLCKSZ;
+
+        __builtin_prefetch(row);
+        __builtin_prefetch(row + 48);
+    }
+}
+
+void prefetch_heap_rows(IndexScanDesc descriptor, const Matches *matches, int next) {
+    Relation heap = descriptor->heapRelation;
+    int pages_ahead = next == 0 ? 0 : PAGES_AT_ONCE / 2;
+
+    if (next == 0 || (next + pages_ahead) % PAGES_AT_ONCE == 0)
+        for (int i = next + pages_ahead;
+             i < Min(next + pages_ahead + PAGES_AT_ONCE, matches->count); i++)
+            prefetch_page(heap, &matches->tids[i]);
+    for (int i = next == 0 ? 0 : next + ROWS_AHEAD; i <= next + ROWS_AHEAD && i < matches->count;
+         i++)
+        prefetch_row(heap, &matches->tids[i]);
+}

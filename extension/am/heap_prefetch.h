@@ -1,0 +1,15 @@
+/*
+ * heap_prefetch.h: bringing the heap rows that a scan is about to return into the CPU's cache.
+ */
+#ifndef PGSIEVE_AM_HEAP_PREFETCH_H
+#define PGSIEVE_AM_HEAP_PREFETCH_H
+
+#include "am/method.h"
+
+/* Call before the executor is given matches->tids[next]. */
+void prefetch_heap_rows(IndexScanDesc descriptor, const Matches *matches, int next);
+
+/* Call after the executor has fetched xs_heaptid. */
+void remember_heap_page(IndexScanDesc descriptor);
+
+#endif

@@ -1,0 +1,44 @@
+/*
+ * directory.c: from keys to buckets. The occupancy bitmap answers for empty buckets, and numbers
+ * the others.
+ */
+#include "mih/mih.h"
+
+#include "core/simd.h"
+
+/* Two passes, so that the cache misses of the second overlap. */
+CLONED_FOR_CPU static int look_up(const Segment *segment, const Probe *probes, int count,
+                                  ItemRun *buckets) {
+    const Directory *directories = mih_root(segment)->directories;
+    int empty = 0;
+
+    for (int i = 0; i < count; i++) {
+        const Directory *directory = &directories[probes[i].table];
+        uint32 place = probes[i].key % BUCKETS_PER_GROUP;
+        BucketGroup group;
+        uint32 number;
+
+        segment_cached_item(segment, &directory->groups, probes[i].key / BUCKETS_PER_GROUP,
+                            sizeof(group), &group);
+        number = group.occupied_before + __builtin_popcount(group.occupied & ((1U << place) - 1));
+        if (unlikely(number + (uint64)(group.occupied >> place & 1) >= directory->starts.count))
+            report_damage(segment->index, "An occupancy bitmap counts too many buckets.");
+        segment_prefetch_cached(segment, &directory->starts, number, sizeof(uint32));
+        buckets[i] = (ItemRun){number, group.occupied >> place & 1};
+    }
+    for (int i = 0; i < count; i++) {
+        const SegmentArray *starts = &directories[probes[i].table].starts;
+        uint32 start, end;
+
+        segment_cached_item(segment, starts, buckets[i].first, sizeof(start), &start);
+        segment_cached_item(segment, starts, buckets[i].first + buckets[i].count, sizeof(end),
+                            &end);
+        buckets[i] = (ItemRun){start, end - start};
+        empty += end == start;
+    }
+    return empty;
+}
+
+int mih_find_buckets(const Segment *segment, const Probe *probes, int count, ItemRun *buckets) {
+    return look_up(segment, probes, count, buckets);
+}
