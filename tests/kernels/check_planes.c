@@ -1,0 +1,91 @@
+/*
+ * check_planes.c: distances from bit planes, against hamming_filter's plain form.
+ */
+#include "harness.h"
+
+#include "core/host.h"
+#include "core/planes.h"
+
+#define LINES 3
+#define ROWS (LINES * LINE_ROWS)
+#define PLANE_BYTES ((size_t)LINES * LINE_BYTES)
+
+typedef enum Density {
+    EMPTY,
+    SPARSE,
+    EVEN,
+    DENSE,
+    FULL,
+    DENSITIES
+} Density;
+
+static void fill_code(uint64_t *code, uint32_t bits, Density density) {
+    for (uint32_t word = 0; word < code_words(bits); word++) {
+        uint64_t a = random_next(&seed), b = random_next(&seed);
+
+        code[word] = (uint64_t[]){0, a & b, a, a | b, UINT64_MAX}[density];
+    }
+    for (uint32_t bit = bits; bit < code_words(bits) * 64; bit++)
+        ((uint8_t *)code)[bit / 8] &= ~(0x80 >> bit % 8);
+}
+
+static void add_block(PlaneSums *sums, const char *block, uint32_t bits, const uint64_t *query) {
+    const uint32_t *chosen;
+    uint32_t count = plane_sums_choose(sums, query, &chosen);
+
+    for (uint32_t plane = 0; plane < weight_planes(bits); plane++)
+        plane_sums_load(sums, LINES, plane, block + (bit_planes(bits) + plane) * PLANE_BYTES);
+    for (uint32_t done = 0; done < count; done += PLANES_AT_ONCE) {
+        const void *planes[PLANES_AT_ONCE];
+        uint32_t together = LESSER(count - done, PLANES_AT_ONCE);
+
+        for (uint32_t i = 0; i < together; i++)
+            planes[i] = block + chosen[done + i] * PLANE_BYTES;
+        plane_sums_add(sums, planes, together);
+    }
+}
+
+static void check_length(SimdLevel level, uint32_t bits) {
+    size_t words = code_words(bits);
+    uint64_t *codes = host_alloc(ROWS * words * sizeof(uint64_t));
+    uint64_t *query = host_alloc(words * sizeof(uint64_t));
+    char *block = fenced_random_bytes(planes_in_block(bits) * PLANE_BYTES);
+    PlaneSums *sums = plane_sums_create(bits, LINES);
+    uint32_t limits[] = {0, bits / 4, bits / 2, bits - 1, bits};
+
+    for (uint32_t row = 0; row < ROWS; row++)
+        fill_code(codes + row * words, bits, row % DENSITIES);
+    planes_store(codes, 0, ROWS, bits, PLANE_BYTES, block);
+
+    for (Density density = EMPTY; density < DENSITIES; density++) {
+        fill_code(query, bits, density);
+        simd_level = level;
+        add_block(sums, block, bits, query);
+        for (size_t i = 0; i < sizeof(limits) / sizeof(*limits); i++) {
+            NearCode expected[LINE_ROWS], found[LINE_ROWS];
+            size_t line = i % LINES;
+            uint32_t found_count, expected_count;
+
+            simd_level = level;
+            found_count = plane_sums_filter(sums, line, limits[i], found);
+            simd_level = SIMD_PLAIN;
+            expected_count = hamming_filter(codes + line * LINE_ROWS * words, LINE_ROWS, words,
+                                            query, limits[i], expected);
+            CHECK(found_count == expected_count &&
+                      memcmp(found, expected, found_count * sizeof(NearCode)) == 0,
+                  "%u bits, density %d, limit %u", bits, density, limits[i]);
+        }
+    }
+    release_fenced(block, planes_in_block(bits) * PLANE_BYTES);
+    host_free(query);
+    host_free(codes);
+}
+
+void check_level(SimdLevel level) {
+    static const uint32_t lengths[] = {1, 2, 3, 7, 8, 15, 16, 63, 64, 65, 127, 128, 255, 256, 2048};
+
+    for (size_t i = 0; i < sizeof(lengths) / sizeof(*lengths); i++) {
+        check_length(level, lengths[i]);
+        check_length(SIMD_PLAIN, lengths[i]);
+    }
+}
