@@ -31,9 +31,9 @@ typedef enum VectorKind {
 } VectorKind;
 
 static inline VectorKind byte_vector_kind(const ByteVector *vector) {
-    if (isnan(vector->error))
-        return VECTOR_UNDEFINED;
-    return isinf(vector->error) ? VECTOR_EXTREME : VECTOR_REGULAR;
+    if (vector->error < INFINITY)
+        return VECTOR_REGULAR;
+    return vector->error == INFINITY ? VECTOR_EXTREME : VECTOR_UNDEFINED;
 }
 
 static inline size_t byte_vector_size(uint32_t dimensions) {

@@ -51,7 +51,7 @@ static void find_anchors(const LeafQuery *query, Anchors *anchors) {
 
     pool_leaves(query, RULE_GAP, 0, &pool);
     anchors->count = 0;
-    while (rows < DEEPEST_RANK && anchors->count < DEEPEST_RANK && pool.heap.count > 0) {
+    while (rows < DEEPEST_RANK && anchors->count < DEEPEST_RANK && !key_pool_is_empty(&pool)) {
         anchors->scores[anchors->count] = key_pool_least(&pool);
         rows += query->model->leaves[key_pool_pop(&pool)].own_rows;
         anchors->rows[anchors->count++] = rows;

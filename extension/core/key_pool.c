@@ -1,5 +1,5 @@
 /*
- * key_pool.c: a binary heap, and a pool of groups ordered by such a heap.
+ * key_pool.c: a tournament with 32 entrants to a match, which vector code plays without a branch.
  */
 #include "core/key_pool.h"
 
@@ -7,67 +7,31 @@
 
 #define SLAB_GROUPS 32
 
-void key_heap_push(KeyHeap *heap, HeapItem item) {
-    size_t place = heap->count++;
-
-    if (heap->capacity == 0) {
-        heap->capacity = 128;
-        heap->items = host_alloc(heap->capacity * sizeof(HeapItem));
-    } else if (place == heap->capacity) {
-        heap->capacity *= 2;
-        heap->items = host_realloc(heap->items, heap->capacity * sizeof(HeapItem));
-    }
-    for (; place > 0 && item.key < heap->items[(place - 1) / 2].key; place = (place - 1) / 2)
-        heap->items[place] = heap->items[(place - 1) / 2];
-    heap->items[place] = item;
-}
-
-void key_heap_replace_least(KeyHeap *heap, HeapItem item) {
-    HeapItem *items = heap->items;
-    size_t place = 0;
-
-    for (size_t child = 1; child < heap->count; child = 2 * place + 1) {
-        if (child + 1 < heap->count)
-            child += items[child + 1].key < items[child].key;
-        if (item.key <= items[child].key)
-            break;
-        items[place] = items[child];
-        place = child;
-    }
-    items[place] = item;
-}
-
-HeapItem key_heap_pop(KeyHeap *heap) {
-    HeapItem least = heap->items[0];
-
-    heap->count--;
-    key_heap_replace_least(heap, heap->items[heap->count]);
-    return least;
-}
-
-static size_t count_from(const KeyHeap *heap, size_t place, double limit, size_t most) {
-    size_t count = 1;
-
-    if (most == 0 || place >= heap->count || heap->items[place].key >= limit)
-        return 0;
-    count += count_from(heap, 2 * place + 1, limit, most - count);
-    return count + count_from(heap, 2 * place + 2, limit, most - count);
-}
-
-size_t key_heap_count_below(const KeyHeap *heap, double limit, size_t most) {
-    return count_from(heap, 0, limit, most);
-}
-
 static KeyGroup *group_at(const KeyPool *pool, uint32_t number) {
     return &pool->slabs[number / SLAB_GROUPS][number % SLAB_GROUPS];
 }
 
-ALWAYS_INLINE float least_key(const KeyGroup *group) {
+ALWAYS_INLINE float least_of(const float *keys) {
     int32_t least = INT32_MAX;
 
+#pragma GCC unroll 4
     for (int i = 0; i < GROUP_KEYS; i++)
-        least = LESSER(least, float_to_ordered(group->keys[i]));
+        least = LESSER(least, float_to_ordered(keys[i]));
     return float_from_ordered(least);
+}
+
+ALWAYS_INLINE uint32_t places_at_most(const float *keys, float limit) {
+    static const uint32_t bits[GROUP_KEYS] = {
+        0x1,       0x2,       0x4,       0x8,       0x10,       0x20,       0x40,       0x80,
+        0x100,     0x200,     0x400,     0x800,     0x1000,     0x2000,     0x4000,     0x8000,
+        0x10000,   0x20000,   0x40000,   0x80000,   0x100000,   0x200000,   0x400000,   0x800000,
+        0x1000000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000, 0x80000000};
+    uint32_t mask = 0;
+
+#pragma GCC unroll 4
+    for (int i = 0; i < GROUP_KEYS; i++)
+        mask |= -(uint32_t)(keys[i] <= limit) & bits[i];
+    return mask;
 }
 
 KeyGroup *key_pool_next_group(KeyPool *pool) {
@@ -83,58 +47,77 @@ KeyGroup *key_pool_next_group(KeyPool *pool) {
     return group_at(pool, pool->used);
 }
 
+static void widen_level(KeyPool *pool, uint32_t level) {
+    uint32_t old = pool->capacities[level], wider = GREATER(4 * old, GROUP_KEYS);
+
+    pool->minima[level] =
+        old > 0 ? host_realloc(pool->minima[level], wider * sizeof(float)) : floats_alloc(wider);
+    for (uint32_t i = old; i < wider; i++)
+        pool->minima[level][i] = INFINITY;
+    pool->capacities[level] = wider;
+}
+
 CLONED_FOR_CPU void key_pool_add_group(KeyPool *pool, float limit) {
-    float least = least_key(group_at(pool, pool->used));
+    float least = least_of(group_at(pool, pool->used)->keys), before = key_pool_least(pool);
+    uint32_t level = 0;
 
-    if (least <= limit && least < INFINITY)
-        key_heap_push(&pool->heap, (HeapItem){.key = least, .number = pool->used++});
+    if (least > limit || least == INFINITY)
+        return;
+    for (uint32_t place = pool->used++;; place /= GROUP_KEYS) {
+        if (place == pool->capacities[level])
+            widen_level(pool, level);
+        if (level == pool->level_count) {
+            pool->minima[level][0] = before;
+            pool->level_count++;
+        }
+        pool->minima[level][place] = LESSER(pool->minima[level][place], least);
+        if (++level == pool->level_count && place == 0)
+            return;
+    }
 }
 
-ALWAYS_INLINE uint32_t keys_at_most(const KeyGroup *group, float limit) {
-    uint32_t mask = 0;
+ALWAYS_INLINE uint32_t take(KeyPool *pool, float limit, bool only_one, uint32_t *values) {
+    float least = key_pool_least(pool);
+    uint32_t place = 0, count = 0, mask;
+    KeyGroup *group;
 
-    for (int i = 0; i < GROUP_KEYS; i++)
-        mask |= (uint32_t)(group->keys[i] <= limit) << i;
-    return mask;
-}
-
-ALWAYS_INLINE uint32_t take(KeyPool *pool, uint32_t mask, uint32_t *values) {
-    HeapItem top = pool->heap.items[0];
-    KeyGroup *group = group_at(pool, top.number);
-    uint32_t count = 0;
-
-    for (; mask != 0; mask &= mask - 1) {
+    for (uint32_t level = pool->level_count - 1; level-- > 0;) {
+        place *= GROUP_KEYS;
+        place += __builtin_ctz(places_at_most(pool->minima[level] + place, least));
+    }
+    group = group_at(pool, place);
+    mask = places_at_most(group->keys, limit);
+    for (mask = only_one ? mask & -mask : mask; mask != 0; mask &= mask - 1) {
         values[count++] = group->values[__builtin_ctz(mask)];
         group->keys[__builtin_ctz(mask)] = INFINITY;
     }
-    top.key = least_key(group);
-    if (top.key < INFINITY)
-        key_heap_replace_least(&pool->heap, top);
-    else
-        key_heap_pop(&pool->heap);
-    if (pool->heap.count == 0)
+
+    pool->minima[0][place] = least_of(group->keys);
+    for (uint32_t level = 1; level < pool->level_count; level++) {
+        place /= GROUP_KEYS;
+        pool->minima[level][place] = least_of(pool->minima[level - 1] + (size_t)place * GROUP_KEYS);
+    }
+    if (key_pool_least(pool) == INFINITY)
         pool->used = 0;
     return count;
 }
 
 CLONED_FOR_CPU uint32_t key_pool_pop(KeyPool *pool) {
-    uint32_t mask = keys_at_most(group_at(pool, pool->heap.items[0].number), key_pool_least(pool));
     uint32_t value = 0;
 
-    take(pool, mask & -mask, &value);
+    take(pool, key_pool_least(pool), true, &value);
     return value;
 }
 
 CLONED_FOR_CPU uint32_t key_pool_pop_group(KeyPool *pool, float limit, uint32_t *values) {
-    return take(pool, keys_at_most(group_at(pool, pool->heap.items[0].number), limit), values);
+    return take(pool, limit, false, values);
 }
 
 void key_pool_destroy(KeyPool *pool) {
-    if (pool->slab_count == 0)
-        return;
     for (uint32_t slab = 0; slab < pool->slab_count; slab++)
         host_free(pool->slabs[slab]);
-    host_free(pool->slabs);
-    if (pool->heap.capacity > 0)
-        host_free(pool->heap.items);
+    if (pool->slab_count > 0)
+        host_free(pool->slabs);
+    for (uint32_t level = 0; level < pool->level_count; level++)
+        host_free(pool->minima[level]);
 }

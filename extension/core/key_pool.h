@@ -1,6 +1,6 @@
 /*
- * key_pool.h: two priority queues. A heap orders single items. A pool takes items 32 at a time and
- * orders only the groups, which is far cheaper when few of the items are ever taken out.
+ * key_pool.h: a priority queue that takes items 32 at a time, and spends next to nothing on those
+ * that are never taken out.
  */
 #ifndef PGSIEVE_CORE_KEY_POOL_H
 #define PGSIEVE_CORE_KEY_POOL_H
@@ -10,27 +10,6 @@
 #include "core/host.h"
 #include "core/simd.h"
 
-typedef struct HeapItem {
-    double key;
-    double upper; /* the rest is the user's */
-    uint32_t number;
-    uint32_t part;
-} HeapItem;
-
-/* Starts as all zeros. items[0] has the least key. */
-typedef struct KeyHeap {
-    HeapItem *items;
-    size_t count;
-    size_t capacity;
-} KeyHeap;
-
-void key_heap_push(KeyHeap *heap, HeapItem item);
-void key_heap_replace_least(KeyHeap *heap, HeapItem item);
-HeapItem key_heap_pop(KeyHeap *heap);
-
-/* How many keys are below `limit`, counting no further than `most`. */
-size_t key_heap_count_below(const KeyHeap *heap, double limit, size_t most);
-
 #define GROUP_KEYS 32
 
 /* An infinite key marks a place without an item. */
@@ -39,12 +18,16 @@ typedef struct KeyGroup {
     uint32_t values[GROUP_KEYS];
 } KeyGroup;
 
-/* Starts as all zeros. */
+#define POOL_LEVELS 7
+
+/* A tournament: each value of a level is the least of GROUP_KEYS below it. Starts as all zeros. */
 typedef struct KeyPool {
-    KeyHeap heap;
     KeyGroup **slabs;
     uint32_t slab_count;
     uint32_t used;
+    uint32_t level_count; /* the last has one value */
+    uint32_t capacities[POOL_LEVELS];
+    float *minima[POOL_LEVELS];
 } KeyPool;
 
 /* Fill in the next group, then add it. It is dropped if all its keys exceed `limit`. */
@@ -52,7 +35,11 @@ KeyGroup *key_pool_next_group(KeyPool *pool);
 void key_pool_add_group(KeyPool *pool, float limit);
 
 static inline float key_pool_least(const KeyPool *pool) {
-    return pool->heap.count > 0 ? (float)pool->heap.items[0].key : INFINITY;
+    return pool->used > 0 ? pool->minima[pool->level_count - 1][0] : INFINITY;
+}
+
+static inline bool key_pool_is_empty(const KeyPool *pool) {
+    return pool->used == 0;
 }
 
 /* Takes out the item with the least key, and returns its value. */

@@ -172,7 +172,7 @@ static bool open_leaves(LeafStream *stream, float score) {
     double limit = leaf_limit(stream, score);
     int most = limit >= FLT_MAX ? FIRST_LEAVES : LEAVES_AT_ONCE;
 
-    while (stream->run_count < most && stream->leaves.heap.count > 0 &&
+    while (stream->run_count < most && !key_pool_is_empty(&stream->leaves) &&
            key_pool_least(&stream->leaves) <= limit)
         queue_best_leaf(stream);
     if (stream->run_count == 0 && score >= stream->radius && !stream->undefined_opened) {
@@ -204,7 +204,7 @@ LeafStream *leaf_stream_create(const LeafModel *model, const QueryVector *query,
     pool_leaves(&stream->query, stream->rule, stream->rule_value, &stream->leaves);
     queue_leaf(stream, irregular_leaf(model, VECTOR_EXTREME));
     while (stream->rule != RULE_EXACT && stream->opened_count < FIRST_LEAVES &&
-           stream->leaves.heap.count > 0)
+           !key_pool_is_empty(&stream->leaves))
         queue_best_leaf(stream);
     read_queued(stream);
     return stream;
@@ -218,7 +218,7 @@ uint32_t leaf_stream_next(LeafStream *stream, double distance, uint32_t *rows) {
     /* Rows before leaves: each may bring the distance down, and spare some leaves. */
     for (;;) {
         if (score == FLT_MAX)
-            while (count < FIRST_CANDIDATES && pool->heap.count > 0)
+            while (count < FIRST_CANDIDATES && !key_pool_is_empty(pool))
                 rows[count++] = key_pool_pop(pool);
         else
             while (count < (stream->rule == RULE_EXACT ? 2 * GROUP_KEYS : 16) &&

@@ -10,6 +10,7 @@
 #include <float.h>
 #include <string.h>
 
+#include "core/key_heap.h"
 #include "core/row_set.h"
 
 #define BUFFER_BYTES ((size_t)32 * 1024)
@@ -186,7 +187,7 @@ static void settle_first(VectorSearch *search) {
     HeapItem first = search->waiting.items[0];
     double distance;
 
-    if (source->true_distance(source->context, source->parts[first.part].handle, first.number,
+    if (source->true_distance(source->context, source->parts[first.part].handle, first.row,
                               &distance)) {
         first.key = first.upper = ordered_distance(distance);
         if (is_wanted(search, first.key, first.upper)) {
@@ -235,11 +236,11 @@ bool vector_search_next(VectorSearch *search, uint32_t *part, uint32_t *row) {
         return false;
     first = key_heap_pop(&search->waiting);
     *part = first.part;
-    *row = first.number;
+    *row = first.row;
     state = &search->parts[first.part];
     search->emitted++;
     if (must_finish_exactly(search))
-        row_set_add(&state->emitted, first.number);
+        row_set_add(&state->emitted, first.row);
     if (state->stream != NULL && search->request.miss_rate > 0) {
         leaf_stream_count_emitted(state->stream);
         state->cleared = NAN;
