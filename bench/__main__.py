@@ -1,13 +1,32 @@
-"""python -m bench [SUITE[.CASE]]...: runs benchmarks on a temporary server and prints ratios."""
+"""python -m bench [SUITE[.CASE]]...: runs benchmarks on a temporary server and prints ratios.
 
+With PGSIEVE_BENCH_SERVER=DIR the server lives in that folder instead, so that later runs can reuse
+the tables and peers' indexes that a suite leaves there.
+"""
+
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from bench.harness import Case, Session
-from pgsieve.server import temporary_server
+from pgsieve.server import Server, temporary_server
 
 # Modules of this package, each with a list of CASES.
 SUITES = ["client", "mih"]
+
+
+@contextmanager
+def kept_server(folder: str) -> Iterator[Server]:
+    server = Server(folder)
+    was_running = server.is_running
+    server.start()
+    try:
+        yield server
+    finally:
+        if not was_running:
+            server.stop()
 
 
 def main(wanted: list[str]) -> None:
@@ -19,7 +38,8 @@ def main(wanted: list[str]) -> None:
     if unknown := set(wanted) - {*SUITES, *cases}:
         sys.exit(f"no benchmark is called {', '.join(unknown)}. Choose from: {', '.join(cases)}")
 
-    with temporary_server() as server:
+    folder = os.environ.get("PGSIEVE_BENCH_SERVER")
+    with kept_server(folder) if folder else temporary_server() as server:
         session = Session(server)
         for name, case in cases.items():
             if not wanted or name in wanted or name.partition(".")[0] in wanted:
