@@ -15,6 +15,7 @@ char *am_build_phase_name(int64 phase);
 
 bool am_insert(Relation index, Datum *values, bool *is_null, ItemPointer tid, Relation heap,
                IndexUniqueCheck unique_check, bool unchanged, IndexInfo *info);
+void am_insert_cleanup(Relation index, IndexInfo *info);
 
 IndexBulkDeleteResult *am_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
                                       IndexBulkDeleteCallback is_dead, void *context);

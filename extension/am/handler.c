@@ -55,6 +55,9 @@ IndexAmRoutine *make_am_routine(const Method *method) {
     routine->ambuildempty = am_build_empty;
     routine->ambuildphasename = am_build_phase_name;
     routine->aminsert = am_insert;
+#if PG_VERSION_NUM >= 170000
+    routine->aminsertcleanup = am_insert_cleanup;
+#endif
     routine->ambulkdelete = am_bulk_delete;
     routine->amvacuumcleanup = am_vacuum_cleanup;
     routine->amcostestimate = am_estimate_cost;

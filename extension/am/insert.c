@@ -51,29 +51,62 @@ static void check_no_other_width_lives(WidthCheck *check, const SegmentFormat *f
     }
 }
 
+/*
+ * What one statement remembers. A transaction cannot reuse the pages that its own merges retire,
+ * so a bulk load lets the tail grow longer each time, and skips the small segments altogether.
+ */
+typedef struct Inserting {
+    MemoryContext row_memory;
+    Relation heap;
+    uint32 tails_at_once;
+    bool left_full_tail;
+} Inserting;
+
+#define TAIL_GROWTH 8
+#define MOST_TAILS_AT_ONCE 64
+
+static Inserting *inserting(IndexInfo *info, Relation heap) {
+    if (info->ii_AmCache == NULL) {
+        Inserting *state = MemoryContextAlloc(info->ii_Context, sizeof(Inserting));
+
+        *state = (Inserting){
+            AllocSetContextCreate(info->ii_Context, "pgsieve insert", ALLOCSET_DEFAULT_SIZES), heap,
+            1};
+        info->ii_AmCache = state;
+    }
+    return info->ii_AmCache;
+}
+
 bool am_insert(Relation index, Datum *values, bool *is_null, ItemPointer tid, Relation heap,
                IndexUniqueCheck unique_check, bool unchanged, IndexInfo *info) {
     const OperatorClass *operator_class = operator_class_of(index);
     const SegmentFormat *format = &operator_class->method->format;
-    MemoryContext outer;
-    NewEntry entry;
-    AppendResult result;
+    Inserting *state = inserting(info, heap);
+    MemoryContext outer = MemoryContextSwitchTo(state->row_memory);
+    NewEntry entry = entry_for_key(operator_class, tid, values[0], is_null[0]);
+    uint64 tail_length = tail_append(index, format, &entry, false);
 
-    if (info->ii_AmCache == NULL)
-        info->ii_AmCache =
-            AllocSetContextCreate(info->ii_Context, "pgsieve insert", ALLOCSET_DEFAULT_SIZES);
-    outer = MemoryContextSwitchTo(info->ii_AmCache);
-
-    entry = entry_for_key(operator_class, tid, values[0], is_null[0]);
-    result = tail_append(index, format, &entry, false);
-    if (result == REFUSED_OTHER_WIDTH) {
+    if (tail_length == REFUSED_OTHER_WIDTH) {
         check_no_other_width_lives(&(WidthCheck){index, heap, entry.width}, format);
-        result = tail_append(index, format, &entry, true);
+        tail_length = tail_append(index, format, &entry, true);
     }
-    if (result == APPENDED_TO_FULL_TAIL)
+    if (tail_length >= (uint64)format->tail_bytes * state->tails_at_once) {
         merge_after_insert(index, heap, format);
+        state->tails_at_once = Min(state->tails_at_once * TAIL_GROWTH, MOST_TAILS_AT_ONCE);
+        tail_length = 0;
+    }
+    state->left_full_tail = tail_length >= format->tail_bytes;
 
     MemoryContextSwitchTo(outer);
-    MemoryContextReset(info->ii_AmCache);
+    MemoryContextReset(state->row_memory);
     return false;
+}
+
+void am_insert_cleanup(Relation index, IndexInfo *info) {
+    Inserting *state = info->ii_AmCache;
+
+    if (state != NULL && state->left_full_tail) {
+        state->left_full_tail = false;
+        merge_after_insert(index, state->heap, &operator_class_of(index)->method->format);
+    }
 }

@@ -10,7 +10,11 @@
 #include "storage/spool.h"
 #include "storage/writer.h"
 
-typedef enum BuildPhase { PHASE_READING = 2, PHASE_TRAINING, PHASE_WRITING } BuildPhase;
+typedef enum BuildPhase {
+    PHASE_READING = 2,
+    PHASE_TRAINING,
+    PHASE_WRITING
+} BuildPhase;
 
 typedef struct SegmentBuild {
     Relation index;
@@ -24,7 +28,7 @@ typedef struct SegmentBuild {
 typedef struct SegmentFormat {
     uint32 (*entry_bytes)(uint32 width);
 
-    /* The tail is sealed once it holds this much. At most 1 MB. */
+    /* The tail is sealed once it holds this much, or 64 times that in a bulk load. At most 1 MB. */
     uint32 tail_bytes;
 
     /*

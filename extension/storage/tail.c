@@ -77,11 +77,11 @@ static void write_entry(Relation index, Buffer meta_buffer, const char *bytes, s
     }
 }
 
-AppendResult tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
-                         bool change_width) {
+uint64 tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
+                   bool change_width) {
     size_t length = sizeof(EntryHeader) + entry_bytes(format, entry->width);
     EntryHeader *header = palloc(length);
-    AppendResult result = REFUSED_OTHER_WIDTH;
+    uint64 tail_length = REFUSED_OTHER_WIDTH;
     Buffer meta_buffer;
     const Meta *meta;
 
@@ -96,11 +96,11 @@ AppendResult tail_append(Relation index, const SegmentFormat *format, const NewE
         while (meta->tail.last_ordinal < (meta->tail.end + length) / PAYLOAD_BYTES)
             add_page(index, meta_buffer);
         write_entry(index, meta_buffer, (const char *)header, length, entry->width);
-        result = tail_is_full(&meta->tail, format) ? APPENDED_TO_FULL_TAIL : APPENDED;
+        tail_length = meta->tail.end - meta->tail.start;
     }
     UnlockReleaseBuffer(meta_buffer);
     pfree(header);
-    return result;
+    return tail_length;
 }
 
 typedef struct TailReader {

@@ -29,15 +29,14 @@ typedef struct NewEntry {
     const void *bytes;
 } NewEntry;
 
-typedef enum AppendResult {
-    APPENDED,
-    APPENDED_TO_FULL_TAIL,
-    REFUSED_OTHER_WIDTH
-} AppendResult;
+#define REFUSED_OTHER_WIDTH 0
 
-/* With `change_width`, an entry of another width is accepted and sets the index's width. */
-AppendResult tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
-                         bool change_width);
+/*
+ * Returns the tail's length in bytes, or REFUSED_OTHER_WIDTH. With `change_width`, an entry of
+ * another width is accepted and sets the index's width.
+ */
+uint64 tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
+                   bool change_width);
 
 TailCopy *tail_copy_create(const TailInfo *tail, MemoryContext memory);
 void tail_copy_catch_up(TailCopy *copy, Relation index, const SegmentFormat *format,
