@@ -33,8 +33,8 @@ def index_bytes(db):
     return value(db, "SELECT pg_relation_size('items_idx')")
 
 
-def load_in_batches(items, size, db=None):
-    for start in range(0, len(items.keys), size):
+def load_in_batches(items, size, db=None, first=0):
+    for start in range(first, len(items.keys), size):
         items.load(start, start + size, db)
 
 
@@ -137,19 +137,19 @@ def test_partial_index_holds_and_serves_only_its_rows(db, subject):
 
 @for_each_method
 def test_concurrent_build_takes_in_the_rows_that_arrive_meanwhile(db, connect, subject):
-    items = Items(db, subject).load()
-    writer = threading.Thread(target=load_in_batches, args=[items, 200, connect()])
+    items = Items(db, subject).load(0, 15_000)
+    writer = threading.Thread(target=load_in_batches, args=[items, 50, connect(), 15_000])
     writer.start()
     items.create_index("CONCURRENTLY")
     db.execute("REINDEX INDEX CONCURRENTLY items_idx")
     writer.join()
-    assert index_state(db, "items_idx").rows == 2 * len(items.keys)
+    assert index_state(db, "items_idx").rows == len(items.keys)
     assert_sound(db, items)
 
 
 def test_large_build_keeps_to_its_memory_shows_progress_and_can_be_cancelled(db, connect):
-    db.execute("""CREATE UNLOGGED TABLE t AS
-                  SELECT uuid_send(md5(n::text)::uuid) AS code FROM generate_series(1, 1500000) n""")
+    db.execute("""CREATE UNLOGGED TABLE t AS SELECT uuid_send(md5(n::text)::uuid) AS code
+                  FROM generate_series(1, 1500000) n""")
     builder = connect()
     builder.execute("SET maintenance_work_mem = '8MB'")
     backend = psutil.Process(builder.info.backend_pid)
@@ -171,9 +171,8 @@ def test_large_build_keeps_to_its_memory_shows_progress_and_can_be_cancelled(db,
             if phase.endswith("writing segment") and done > 300_000:
                 builder.cancel()
         thread.join(0.002)
-    assert (
-        outcome and {"building index: reading table", "building index: writing segment"} <= phases
-    )
+    assert outcome
+    assert {"building index: reading table", "building index: writing segment"} <= phases
     assert max(private_bytes) - private_bytes[0] < 12 << 20  # the codes alone take 33 MB
     assert column(db, "SELECT indexname FROM pg_indexes WHERE tablename = 't'") == []
 
