@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 from embeddings import OPERATORS, as_literal, clustered_vectors
-from support import as_bigints, as_bit_strings, as_bytea, clustered_bits, copy_rows
+from support import (
+    as_bigints,
+    as_bit_strings,
+    as_bytea,
+    as_hyperspheres,
+    as_vectors,
+    clustered_bits,
+    clustered_points,
+    copy_rows,
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,15 @@ SCANN_L2 = _scann("vector", "l2", 0.65)
 SCANN_IP = _scann("vector", "ip", -0.8)
 SCANN_HALF_COSINE = _scann("halfvec", "cosine", 0.2)
 
-ONE_FOR_EACH_METHOD = [MIH_BIT, SCANN_L2]
+
+def _spheres(rng, rows):
+    centers = clustered_points(rng, rows, 24)
+    return as_hyperspheres(centers, 1.5, rng.choice([0.6, 1.5], rows)), as_vectors(centers + 0.01)
+
+
+RBV = Subject("rbv", "hypersphere(24)", "vector", "rbv (key)", "<->", "{key} @> {query}", _spheres)
+
+ONE_FOR_EACH_METHOD = [MIH_BIT, RBV, SCANN_L2]
 ALL_SUBJECTS = [*ONE_FOR_EACH_METHOD, MIH_BIGINT, MIH_BYTEA, SCANN_IP, SCANN_HALF_COSINE]
 
 

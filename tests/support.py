@@ -127,3 +127,22 @@ def as_bytea(codes):
 
 def as_bigints(codes):
     return [str(number) for number in np.packbits(codes, axis=1).view(">i8")[:, 0]]
+
+
+def clustered_points(rng, rows, dimensions, spread=0.25):
+    """Float32 points in families of about 20, whose parents have unit variance."""
+    parents = rng.standard_normal((rows // 20 + 1, dimensions))
+    offsets = spread * rng.standard_normal((rows, dimensions))
+    return (parents[rng.integers(len(parents), size=rows)] + offsets).astype(np.float32)
+
+
+def as_vectors(points):
+    """Nine digits give back any float32."""
+    rows = np.asarray(points, np.float32)
+    pattern = f"[{','.join(['%.9g'] * rows.shape[1])}]"
+    return [pattern % tuple(row) for row in rows.tolist()]
+
+
+def as_hyperspheres(centers, radius, reach=np.inf):
+    lengths = (np.broadcast_to(np.float32(v), len(centers)).tolist() for v in (radius, reach))
+    return ["<%s,%.9g,%.9g>" % row for row in zip(as_vectors(centers), *lengths, strict=True)]  # noqa: UP031

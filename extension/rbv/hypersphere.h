@@ -1,0 +1,38 @@
+/*
+ * hypersphere.h: the stored form of the hypersphere type.
+ */
+#ifndef PGSIEVE_RBV_HYPERSPHERE_H
+#define PGSIEVE_RBV_HYPERSPHERE_H
+
+#include "am/vectors.h"
+
+#include "utils/array.h"
+
+#include "core/sphere.h"
+
+typedef struct Hypersphere {
+    int32 varlena_header;
+    int16 dimensions;
+    int16 unused; /* always zero */
+    float radius;
+    float reach;
+    float center[FLEXIBLE_ARRAY_MEMBER];
+} Hypersphere;
+
+#define HYPERSPHERE_BYTES(dimensions) (sizeof(Hypersphere) + (dimensions) * sizeof(float))
+
+static inline Sphere sphere_from(Datum datum) {
+    const Hypersphere *value = (const Hypersphere *)PG_DETOAST_DATUM(datum);
+
+    return (Sphere){value->dimensions, value->radius, value->reach, value->center};
+}
+
+/* The one way to make a value: it checks every field, and the type modifier unless that is -1. */
+Datum make_hypersphere(const Sphere *sphere, int32 modifier);
+
+void check_dimension_count(int64 dimensions);
+
+/* The elements of a vector[], with NULL for each that is NULL. */
+const VectorValue **array_points(Datum array, int *count);
+
+#endif

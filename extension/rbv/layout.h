@@ -1,0 +1,94 @@
+/*
+ * layout.h: a sealed rbv segment.
+ *
+ * Rows are sorted into tiers by their place in the heap, and within a tier by shell_key. Each
+ * LINE_ROWS of them make a line, and lines are grouped into stripes. Bit vectors and cell columns
+ * are stored stripe by stripe, so that a full stripe's share of each fills whole pages.
+ */
+#ifndef PGSIEVE_RBV_LAYOUT_H
+#define PGSIEVE_RBV_LAYOUT_H
+
+#include "storage/format.h"
+
+#include "core/box_bins.h"
+#include "core/cell_bounds.h"
+#include "core/shells.h"
+
+#define MAX_STRIPE_LINES ((uint32)Min(PAYLOAD_BYTES / LINE_BYTES, 255))
+
+/* Columns of cache lines: the bit vectors, or the cell numbers. */
+typedef struct Columns {
+    SegmentArray array;
+    uint32 count;
+    uint32 items_per_line;
+} Columns;
+
+/* The root is this struct, its pointers cleared, followed by the arrays that they point to. */
+typedef struct Layout {
+    uint32 dimensions;
+    uint32 rows;
+    uint32 stripe_lines;
+    uint32 first_tier_lines;
+    double largest_error; /* of any row's packing_error */
+    double match_share;   /* of the rows, for a point like the centers */
+
+    SegmentArray spheres; /* of PackedSphere */
+    Columns vectors;
+    Columns cells;
+
+    BoxBins boxes;
+    CellColumn *cell_columns;
+    float *pivot;
+    Shell *shells; /* by line */
+} Layout;
+
+void layout_write(const Layout *layout, SegmentWriter *writer);
+const Layout *layout_of(const Segment *segment);
+
+static inline uint32 line_count(const Layout *layout) {
+    return DIVIDE_UP(layout->rows, LINE_ROWS);
+}
+
+static inline uint32 rows_in_line(const Layout *layout, uint32 line) {
+    return Min(layout->rows - line * LINE_ROWS, LINE_ROWS);
+}
+
+/* The stripe that holds a line. */
+typedef struct Stripe {
+    uint32 first_line;
+    uint32 lines;
+} Stripe;
+
+static inline Stripe stripe_of(const Layout *layout, uint32 line) {
+    uint32 first = line - line % layout->stripe_lines;
+
+    return (Stripe){first, Min(layout->stripe_lines, line_count(layout) - first)};
+}
+
+/* The place in columns->array of the first item of one line of one column. */
+static inline uint32 column_item(const Columns *columns, Stripe stripe, uint32 column,
+                                 uint32 line) {
+    return (stripe.first_line * columns->count + column * stripe.lines + line - stripe.first_line) *
+           columns->items_per_line;
+}
+
+static inline size_t bytes_per_line(const Columns *columns) {
+    return (size_t)columns->count * columns->items_per_line * LINE_BYTES;
+}
+
+/* All that a segment derives from the spheres of one line. */
+typedef struct EncodedLine {
+    Shell shell;
+    BitLine *vectors;
+    CellLine *cells;
+    float *scratch;
+} EncodedLine;
+
+EncodedLine encoded_line_create(const Layout *layout);
+void encode_line(const Layout *layout, PackedSpheres spheres, EncodedLine *line);
+
+void rbv_build(const SegmentBuild *build);
+void rbv_read_entries(const Segment *segment, uint32 first, uint32 count, void *entries);
+void rbv_verify(const Segment *segment);
+
+#endif

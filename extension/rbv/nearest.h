@@ -1,0 +1,19 @@
+/*
+ * nearest.h: rows in the exact order of their centers' distance from a point.
+ */
+#ifndef PGSIEVE_RBV_NEAREST_H
+#define PGSIEVE_RBV_NEAREST_H
+
+#include "rbv/containment.h"
+
+typedef struct Nearest Nearest;
+
+Nearest *nearest_open(const SearchScope *scope);
+
+/* Orders the rows that a started containment search finds, or all rows if `among` is NULL. */
+void nearest_start(Nearest *search, Datum query, Containment *among);
+
+/* Gives one row. It may be a close call of the containment search. */
+bool nearest_next(Nearest *search, ItemPointer tid);
+
+#endif

@@ -1,0 +1,85 @@
+/*
+ * order.c: a counting sort of a segment's rows by tier, and then by shell.
+ *
+ * The first rows of the heap make a small tier, and each further tier is many times larger. A scan
+ * goes tier by tier, so it meets the start of the table first, and yet nearly all rows lie in long
+ * runs of like spheres. Tiers follow heap blocks because a merge's input has been sorted before.
+ */
+#include "rbv/order.h"
+
+#define TIER_GROWTH 32
+
+typedef struct Tiers {
+    BlockNumber first_block;
+    double rows_per_block;
+} Tiers;
+
+static Tiers survey_blocks(Spool *entries) {
+    BlockNumber first = MaxBlockNumber, last = 0;
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(entries, number, &batch); number++) {
+        for (uint32 i = 0; i < batch.count; i++) {
+            first = Min(first, ItemPointerGetBlockNumber(&batch.tids[i]));
+            last = Max(last, ItemPointerGetBlockNumber(&batch.tids[i]));
+        }
+    }
+    return (Tiers){first, spool_count(entries) / (last - first + 1.0)};
+}
+
+static uint32 tier_after(double earlier_rows) {
+    uint32 tier = 0;
+
+    for (uint64 end = FIRST_TIER_ROWS; (double)end <= earlier_rows; end *= TIER_GROWTH)
+        tier++;
+    return tier;
+}
+
+typedef struct Keying {
+    const ShellOrder *order;
+    uint32 dimensions;
+    Tiers tiers;
+    float *scratch;
+} Keying;
+
+static uint32 key_of(const Keying *keying, const EntryBatch *batch, uint32 i) {
+    PackedSpheres spheres = {keying->dimensions, batch->count, batch->entries};
+    BlockNumber earlier = ItemPointerGetBlockNumber(&batch->tids[i]) - keying->tiers.first_block;
+
+    return tier_after(earlier * keying->tiers.rows_per_block) * shell_key_count(keying->order) +
+           shell_key(keying->order, packed_sphere_at(spheres, i), spheres.dimensions,
+                     keying->scratch);
+}
+
+Shuffle *order_rows(const SegmentBuild *build, const ShellOrder *order, size_t memory_bytes,
+                    uint32 *first_tier_rows) {
+    uint32 rows = spool_count(build->entries);
+    uint32 sphere_bytes = packed_sphere_bytes(build->width);
+    uint32 key_count = (tier_after(rows) + 1) * shell_key_count(order);
+    Keying keying = {order, build->width, survey_blocks(build->entries),
+                     palloc(build->width * sizeof(float))};
+    uint32 *next_place = palloc0((key_count + 1) * sizeof(uint32));
+    char *record = palloc(ordered_record_bytes(build->width));
+    Shuffle *shuffle = shuffle_create(ordered_record_bytes(build->width), rows, memory_bytes);
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++)
+        for (uint32 i = 0; i < batch.count; i++)
+            next_place[key_of(&keying, &batch, i) + 1]++;
+    for (uint32 key = 0; key < key_count; key++)
+        next_place[key + 1] += next_place[key];
+    *first_tier_rows = next_place[shell_key_count(order)];
+
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++) {
+        for (uint32 i = 0; i < batch.count; i++) {
+            uint32 place = next_place[key_of(&keying, &batch, i)]++;
+
+            memcpy(record, batch.entries + (size_t)i * sphere_bytes, sphere_bytes);
+            memcpy(record + sphere_bytes, &batch.tids[i], sizeof(ItemPointerData));
+            shuffle_put(shuffle, &place, record, 1);
+        }
+        build_progress(build, PHASE_TRAINING, batch.first + batch.count, rows);
+    }
+    pfree(next_place);
+    return shuffle;
+}

@@ -1,0 +1,42 @@
+/*
+ * probe.h: the points of a search, as one segment sees them.
+ *
+ * Shifted traces of one clip lie close together, so what rules a row out for one often does for
+ * its neighbours in the array. Probes therefore form trees: a probe of several points reads the
+ * vectors that serve them all, and leaves the remaining rows to its two halves.
+ */
+#ifndef PGSIEVE_RBV_PROBE_H
+#define PGSIEVE_RBV_PROBE_H
+
+#include "rbv/layout.h"
+
+#define MAX_PROBE_DEPTH 5
+#define MAX_PROBE_POINTS (1 << (MAX_PROBE_DEPTH - 1))
+
+typedef struct Probe {
+    const float *const *points;
+    uint32 point_count;
+    struct Probe *halves; /* NULL for one point */
+
+    float nearest; /* the points' distances from the pivot */
+    float farthest;
+    BinRanges bins;
+
+    /* Made on first use. */
+    bool has_box_plan;
+    bool has_cell_plan;
+    BoxPlan box_plan;
+    uint32 cell_column_count;
+    uint8 cell_columns[MAX_CELL_COLUMNS];
+} Probe;
+
+/* Gives the roots of trees that together hold the points, which must stay where they are. */
+Probe *probes_create(const float *const *points, uint32 point_count, uint32 *root_count);
+
+/* Readies a whole tree for another segment. */
+void probe_locate(Probe *probe, const Layout *layout);
+
+/* Lets a located probe meet the shells of all centers within `radius` of its points. */
+void probe_widen(Probe *probe, double radius);
+
+#endif
