@@ -1,11 +1,13 @@
 """Loading tables, timing contenders side by side, and reporting the ratios."""
 
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import psycopg
 from rich.console import Console
 from rich.table import Table
@@ -102,6 +104,24 @@ class Session:
         for comparison in self._comparisons:
             table.add_row(*comparison.cells())
         console.print(table)
+
+
+def build_and_watch_memory(session: Session, create_index: str) -> tuple[float, int]:
+    """Seconds to build the index in a new backend, and that backend's peak private memory."""
+    with session.connect() as db:
+        db.execute("SET maintenance_work_mem = '64MB'")
+        backend, peak = psutil.Process(db.info.backend_pid), 0
+        build = threading.Thread(target=db.execute, args=[create_index])
+
+        def watch() -> None:
+            nonlocal peak
+            build.start()
+            while build.is_alive():
+                memory = backend.memory_info()
+                peak = max(peak, memory.rss - memory.shared)
+                build.join(0.01)
+
+        return seconds(watch), peak
 
 
 Case = Callable[[Session], None]

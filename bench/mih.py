@@ -1,15 +1,13 @@
 """The mih index beside faiss and pgvector's HNSW. Every answer is checked against faiss's."""
 
-import threading
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import psutil
 from rich.table import Table
 
 from bench import datasets, faiss_peers
-from bench.harness import Rows, Session, console, race, seconds, show_time
+from bench.harness import Rows, Session, build_and_watch_memory, console, race, seconds, show_time
 
 K = 10
 BATCH = "SELECT q.n, hit.* FROM unnest(%s::varbit[]) WITH ORDINALITY q (code, n), LATERAL ({}) hit"
@@ -188,24 +186,6 @@ def perturbed(codes: np.ndarray, copies: int) -> np.ndarray:
     return np.concatenate([codes, *(codes ^ flips() for _ in range(copies - 1))])
 
 
-def build_and_watch_memory(session: Session) -> tuple[float, int]:
-    """Seconds to build the index in a new backend, and that backend's peak private memory."""
-    with session.connect() as db:
-        db.execute("SET maintenance_work_mem = '64MB'")
-        backend, peak = psutil.Process(db.info.backend_pid), 0
-        build = threading.Thread(target=db.execute, args=[CREATE_INDEX])
-
-        def watch() -> None:
-            nonlocal peak
-            build.start()
-            while build.is_alive():
-                memory = backend.memory_info()
-                peak = max(peak, memory.rss - memory.shared)
-                build.join(0.01)
-
-        return seconds(watch), peak
-
-
 def growth(session: Session) -> None:
     data = datasets.load("lsh128")
     literals = [list(as_bit_literals(data["queries"]))]
@@ -218,7 +198,7 @@ def growth(session: Session) -> None:
     table = Table(*headers, title="lsh128, grown by perturbation; maintenance_work_mem 64 MB")
     for copies in (1, 3, 10):
         load_codes(session, perturbed(data["base"], copies))
-        build_time, memory = build_and_watch_memory(session)
+        build_time, memory = build_and_watch_memory(session, CREATE_INDEX)
         session.db.execute("CHECKPOINT")
         size = session.fetch("SELECT pg_relation_size('codes_mih')")[0][0]
         session.require_index("codes_mih", NEAREST_BATCH, literals)
