@@ -11,6 +11,7 @@ import psycopg_pool
 import pytest
 from psycopg.rows import dict_row
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 
 import pgsieve
 from pgsieve import Codes, Each, InputError, PgsieveError
@@ -161,6 +162,26 @@ def test_many_identical_codes_make_one_group_without_quadratic_work(db, client):
     assert db.execute(groups.statement.sql).rowcount == ROWS - 1
 
 
+@pytest.mark.parametrize("index", [False, True])
+def test_jaccard_distance_agrees_with_scipy(db, client, index):
+    if index and not column(
+        db,
+        "SELECT 1 FROM pg_opclass WHERE opcname = 'bit_jaccard_ops' AND "
+        "opcmethod = (SELECT oid FROM pg_am WHERE amname = 'mih')",
+    ):
+        pytest.skip("mih has no bit_jaccard_ops")
+    bits = BITS if index else BITS[:2000]
+    client.create_table("photos", Codes(64, "jaccard"), index=index).add(range(len(bits)), bits)
+    table = client.table("photos", metric=None if index else "jaccard")
+    truth = cdist(bits[:5], bits, "jaccard")
+    nearest, within = table.nearest(bits[:5], 6), table.within(bits[:5], 0.21)
+    assert np.allclose(nearest.as_matrices(6)[1], np.sort(truth)[:, :6])
+    assert sorted(np.c_[within.queries, within.ids].tolist()) == np.argwhere(truth <= 0.21).tolist()
+    if index:
+        assert_indexed(client, nearest)
+        assert_indexed(client, within)
+
+
 @pytest.mark.parametrize("key", [str, uuid.UUID])
 def test_keys_may_be_text_or_uuid(client, key):
     keys = [key(str(uuid.UUID(int=n))) for n in range(4)]
@@ -222,6 +243,9 @@ def test_what_cannot_be_opened_or_created_is_explained(db, client):
         (lambda: client.create_table("u", Codes(8), columns={"a": "int); --"}), "must be one of"),
         (lambda: client.create_table("u" * 64, Codes(8)), "1 to 63 bytes"),
         (lambda: client.create_table("u", pgsieve.Vectors(3, "dot")), "cosine, inner_product, l2"),
+        (lambda: client.table("t", metric="l2"), "hamming, jaccard"),
+        (lambda: client.table("t", metric="jaccard"), "type bit, not bigint"),
+        (lambda: client.table("t").nearest(1, recall=0.9), "recall is for vectors"),
         (lambda: client.table("raw", column="name"), "cannot search"),
         (lambda: client.table("raw", column="code"), "bits="),
         (lambda: client.table("raw", column="code", bits=8), "key= one of name, code"),
@@ -250,6 +274,8 @@ def test_rows_are_added_and_searched_under_row_level_security(db, client):
     table = client.table("t")
     table.add([2, 3], ["01", "03"], owner="client_tenant")
     assert table.nearest("00").ids.tolist() == [2, 3]
+    with pytest.raises(InputError, match="would bypass the row-level security"):
+        client.table("t", by_partition=True)
 
 
 def test_foreign_partitions_are_each_sent_the_limit(db, client, photos, server):
@@ -273,7 +299,13 @@ def test_foreign_partitions_are_each_sent_the_limit(db, client, photos, server):
         "Remote SQL" in line and "LIMIT 4" in line for line in client.explain(verbose).split("\n")
     )
 
+    db.execute("CREATE TABLE late PARTITION OF everywhere FOR VALUES FROM (-9) TO (-5)")
+    table.add(-7, ~BITS[1])
+    assert table.nearest(~BITS[1], 1).ids.tolist() == [-7]
+
     far = client.table("far", column="code")
+    with pytest.raises(InputError, match="foreign table or a view"):
+        far.create_index()
     far.upsert([0], ~BITS[:1])
     assert far.within(~BITS[0], 0).ids.tolist() == [0]
     assert far.delete(0) == 1

@@ -15,7 +15,7 @@ from hypothesis.extra.numpy import arrays
 from pgvector import Bit, Vector
 
 import pgsieve
-from pgsieve import InputError
+from pgsieve import Each, InputError
 from pgsieve.client.codes import as_code_batch, pack_codes
 from support import as_bit_strings, column, value
 
@@ -81,7 +81,7 @@ def code_forms(bits):
 @seeded
 @given(
     st.sampled_from([9, 16, 36, 49, 64, 256]).flatmap(
-        lambda width: arrays(bool, st.tuples(st.integers(1, 5), st.just(width)))
+        lambda width: arrays(bool, st.tuples(st.sampled_from([1, 2, 4, 8, 20]), st.just(width)))
     )
 )
 def test_every_form_packs_to_the_same_bits_and_is_never_mistaken_for_another_shape(bits):
@@ -210,6 +210,9 @@ def test_a_bad_vector_names_its_row_and_nothing_is_stored(db, client, bad, cause
         ("id", 1.5, "not an int"),
         ("id", "7", "not an int"),
         ("code", "nothex", "16 hex digits"),
+        ("code", 2**64, "65 bits"),
+        ("score", 1e39, "too large"),
+        ("seen", "2020-01-01", "not a timestamptz"),
         ("title", 7, "not a str"),
         ("owner", "not-a-uuid", "badly formed"),
         ("seen", datetime.datetime(2020, 1, 1), "naive"),
@@ -219,12 +222,30 @@ def test_a_bad_vector_names_its_row_and_nothing_is_stored(db, client, bad, cause
 @pytest.mark.parametrize("method", ["add", "upsert"])
 def test_a_bad_value_names_its_row_and_column(db, client, method, name, bad, cause):
     db.execute("""CREATE TABLE t (id int PRIMARY KEY, code bit(64), title text, owner uuid,
-                                  seen timestamptz, tags text[])""")
-    columns = {"id": list(range(1500)), "code": [0] * 1500}
+                                  seen timestamptz, tags text[], score real)""")
+    columns = {"id": list(range(1500)), "code": [0] * 1500, "score": [0.5] * 1500}
     columns.setdefault(name, [None] * 1500)[1234] = bad
     with pytest.raises(InputError, match=f'row 1234 of "{name}": .*{cause}'):
         getattr(client.table("t"), method)(columns.pop("id"), columns.pop("code"), **columns)
     assert value(db, "SELECT count(*) FROM t") == 0
+
+
+@pytest.mark.parametrize("bad", ["00 11 22 33 4455", "0011223344556677" + "88", "001122334455667g"])
+def test_bad_hex_in_a_long_batch_does_not_shift_the_codes_after_it(client, bad):
+    table = client.create_table("t", pgsieve.Codes(64))
+    with pytest.raises(InputError, match='query 30 of "code"'):
+        table.nearest(["0011223344556677"] * 30 + [bad] * 10)
+
+
+@pytest.mark.parametrize("key", [int, str, uuid.UUID])
+def test_long_batches_of_ragged_and_fixed_columns_stay_aligned(db, client, key):
+    keys = [uuid.UUID(int=n << 64) if key is uuid.UUID else key(n) for n in range(700)]
+    titles = [None if n % 7 == 0 else "é" * (n % 5) for n in range(700)]
+    table = client.create_table("t", pgsieve.Codes(64), key=key, columns={"title": str, "n": int})
+    for store in (table.add, table.upsert):
+        store(keys, [f"{n:016x}" for n in range(700)], title=titles, n=np.arange(700))
+        rows = db.execute("DELETE FROM t RETURNING id, code, title, n").fetchall()
+        assert rows == list(zip(keys, range(700), titles, range(700), strict=True))
 
 
 def test_a_row_that_the_server_refuses_is_named_and_keeps_its_sqlstate(db, client):
@@ -286,6 +307,7 @@ def test_a_data_frame_goes_in_and_comes_out_with_its_gaps(db, client):
     table = client.create_table("t", pgsieve.Codes(64), columns=columns)
     table.add(frame.index, pd.Series(range(rows)), **frame)
     found = pd.DataFrame(table.within([0, 1], 0, columns=list(columns)).rows, dtype=object)
+    assert pd.DataFrame(table.nearest(0, 3)).shape == (3, 3)
     assert found.columns.tolist() == ["query", "id", "distance", *columns]
     assert found.iloc[0].tolist() == [0, rows, 0, 2**60 + 1, 3, "a", frame["seen"].iloc[0]]
     assert found.iloc[1].tolist() == [1, rows - 1, 0, None, None, None, None]
@@ -302,4 +324,7 @@ def test_any_text_is_only_a_name_a_key_or_a_value(db, client, text):
         hits = table.nearest("0f", 1, where={extra: text}, columns=[extra])
         assert hits.rows == [{"query": 0, "id": text, "distance": 0, extra: text}]
         assert table.duplicates(1, where=[(extra, "in", [text])])[0].tolist() == [text, f"{text}'"]
+        others = Each([[text, "NULL"], [], [f"{text}'", '\\"{,}']])
+        hits = table.nearest(["0f"] * 3, 1, where=[("id", "not in", others)])
+        assert hits.ids.tolist() == [f"{text}'", text, text]
         assert table.delete(text) == 1

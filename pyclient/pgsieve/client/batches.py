@@ -12,6 +12,8 @@ from pgsieve.errors import InputError
 Batch = Sequence[Any] | NDArray[Any]
 Converted = TypeVar("Converted")
 
+_SINGLE_VALUES = (int, str, float, bytes, bytearray, memoryview, np.generic)
+
 
 class BadRow(ValueError):
     def __init__(self, row: int, cause: object) -> None:
@@ -20,7 +22,9 @@ class BadRow(ValueError):
 
 
 def is_batch(value: object) -> bool:
-    if isinstance(value, int | str | bytes | bytearray | memoryview | np.generic):
+    if type(value) is np.ndarray:
+        return value.ndim > 0
+    if isinstance(value, _SINGLE_VALUES):
         return False
     return (
         isinstance(value, Iterable)
@@ -31,7 +35,7 @@ def is_batch(value: object) -> bool:
 
 def as_batch(values: Any) -> Batch:
     """Something that is indexed by position, as a pandas column is not."""
-    if isinstance(values, list | tuple) or type(values) is np.ndarray:
+    if type(values) is np.ndarray or isinstance(values, list | tuple):
         return values
     if isinstance(values, range):
         return np.arange(values.start, values.stop, values.step)

@@ -15,7 +15,7 @@ FROM pg_extension WHERE extname IN ('pgsieve', 'vector')"""
 
 _RELATION = """
 SELECT oid, format('%s.%I', relnamespace::regnamespace, relname),
-       relkind <> 'v' AND NOT row_security_active(oid),
+       relkind::text, row_security_active(oid),
        ARRAY(SELECT ARRAY[option_name, option_value]
              FROM pg_foreign_table, pg_options_to_table(ftoptions) WHERE ftrelid = oid)
 FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p', 'f', 'v', 'm')"""
@@ -69,10 +69,15 @@ class Index(NamedTuple):
 class Relation:
     oid: int
     sql: str  # quoted and qualified
-    accepts_copy: bool
+    kind: str  # pg_class.relkind
+    has_row_security: bool
     options: dict[str, str]  # of a foreign table
     columns: dict[str, Column]
     indexes: list[Index]
+
+    @property
+    def accepts_copy(self) -> bool:
+        return self.kind != "v" and not self.has_row_security
 
     def column(self, name: str) -> Column:
         if name not in self.columns:
@@ -101,12 +106,13 @@ def find_relation(name: str, schema: str | None) -> Operation[Relation]:
     if not found:
         advice = "Names are taken literally, and a schema goes in schema=."
         raise InputError(f"there is no table {quoted(schema, name)}. {advice}")
-    [(oid, sql, accepts_copy, options)] = found
+    [(oid, sql, kind, has_row_security, options)] = found
     columns = {
         name: Column(name, as_sql, SqlType(*sql_type), is_array, nullable, width)
         for name, as_sql, *sql_type, is_array, nullable, width in (yield Statement(_COLUMNS, [oid]))
     }
-    return Relation(oid, sql, accepts_copy, dict(options), columns, (yield from find_indexes(oid)))
+    indexes = yield from find_indexes(oid)
+    return Relation(oid, sql, kind, has_row_security, dict(options), columns, indexes)
 
 
 def find_indexes(table: int) -> Operation[list[Index]]:

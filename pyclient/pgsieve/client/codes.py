@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pgvector import Bit
 
 from pgsieve.client.batches import Batch, as_batch, convert_rows, is_batch
-from pgsieve.client.wire import Bytes, as_bytes, as_list
+from pgsieve.client.wire import FEW_ROWS, Bytes, as_bytes, as_list, as_matrix
 from pgsieve.errors import InputError
 
 _HEX = re.compile(r"(0x|\\x)?([0-9a-f]+)", re.IGNORECASE)
@@ -23,7 +23,10 @@ _BITS = re.compile("[01]+")
 
 def pack_codes(rows: Batch, bits: int) -> Bytes | list[bytes]:
     """One code from each row. The slow way is also the one that names a bad row."""
-    if isinstance(rows, np.ndarray) and (packed := _pack_array(rows, bits)) is not None:
+    packed = _pack_array(rows, bits) if isinstance(rows, np.ndarray) else None
+    if packed is None and len(rows) >= FEW_ROWS:
+        packed = _pack_alike(rows, bits)
+    if packed is not None:
         return packed
     return convert_rows(rows, lambda row: _pack_code(row, bits))
 
@@ -35,6 +38,8 @@ def as_code_batch(queries: object, bits: int) -> Batch:
     rows = as_batch(queries)
     if _is_plainly_packed(rows, bits):
         return [rows]
+    if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.shape == (bits,):
+        return rows[np.newaxis]
     one = many = None
     if 0 < len(rows) <= bits and not isinstance(rows[0], str | bytes):
         with suppress(ValueError):
@@ -151,6 +156,20 @@ def _pack_array(array: NDArray[Any], bits: int) -> Bytes | None:
     if width == 1 and bits < element_bits and _fit(rows, bits):
         at_the_top = rows.astype(np.uint64) << np.uint64(64 - bits)
         return as_bytes(at_the_top, ">u8")[:, : _byte_count(bits)]
+    return None
+
+
+def _pack_alike(rows: Batch, bits: int) -> Bytes | None:
+    """None unless the rows are all ints, all bytes or all bare hex, and every one is a code."""
+    types, size = set(map(type, rows)), bits // 8
+    with suppress(OverflowError, ValueError):
+        if types == {int} and bits <= 64:
+            return _pack_array(np.array(rows, np.int64 if min(rows) < 0 else np.uint64), bits)
+        if bits % 8 == 0 and types == {bytes} and set(map(len, rows)) == {size}:
+            return as_matrix(b"".join(rows), len(rows))
+        if bits % 8 == 0 and types <= {str, np.str_} and set(map(len, rows)) == {2 * size}:
+            joined = bytes.fromhex("".join(rows))  # which skips spaces
+            return as_matrix(joined, len(rows)) if len(joined) == size * len(rows) else None
     return None
 
 

@@ -7,7 +7,16 @@ from typing import get_args, get_origin
 from uuid import UUID
 
 from pgsieve.client import catalog
-from pgsieve.client.kinds import COLUMN_NAMES, METRICS, Codes, Kind, MetricName, Vectors
+from pgsieve.client.kinds import (
+    COLUMN_NAMES,
+    METRICS,
+    CodeMetric,
+    Codes,
+    Kind,
+    Spheres,
+    VectorMetric,
+    Vectors,
+)
 from pgsieve.client.layout import Layout, find_layout
 from pgsieve.client.statements import Atomic, Build, Operation, Statement, quoted
 from pgsieve.errors import InputError
@@ -24,6 +33,7 @@ _SQL_TYPES: dict[object, str] = {
     datetime: "timestamptz",
     dict: "jsonb",
 }
+_CLASS_PREFIXES = {"int8": "bigint", "varbit": "bit"}
 
 
 def open_table(
@@ -32,13 +42,13 @@ def open_table(
     schema: str | None = None,
     key: str | None = None,
     column: str | None = None,
-    metric: MetricName | None = None,
+    metric: CodeMetric | VectorMetric | None = None,
     bits: int | None = None,
     by_partition: bool = False,
 ) -> Operation[Layout]:
     """Opens a table, view or foreign table. What its definition settles need not be given.
 
-    `by_partition` sends a LIMIT to each present partition, which postgres_fdw would not.
+    `by_partition` sends a LIMIT to each partition, which postgres_fdw would not.
     """
     return find_layout(name, schema, key, column, metric, bits, by_partition)
 
@@ -73,7 +83,7 @@ def create_table(
         nonlocal layout
         table = f"{'IF NOT EXISTS ' if exist_ok else ''}{quoted(schema, name)}"
         yield Statement(f"CREATE TABLE {table} ({', '.join(definitions)})")
-        metric = kind.metric if isinstance(kind, Vectors) else None
+        metric = None if isinstance(kind, Spheres) else kind.metric
         layout = yield from find_layout(name, schema, "id", searched, metric)
         _check_holds(layout, kind)
         for extra in columns or {}:
@@ -92,9 +102,12 @@ def create_index(
 
     `recall` becomes the default of a scann index. A concurrent build does not block writers.
     """
-    if recall is not None and (layout.method != "scann" or not 0 < recall <= 1):
-        raise InputError(f"recall is for vectors, and lies above 0 and up to 1; got {recall!r}")
-    option = "" if recall is None else f"(recall = {float(recall)!r})"
+    if layout.relation.kind in ("f", "v"):
+        raise InputError(
+            f"{layout.relation.sql} is a foreign table or a view, which has no index of its own. "
+            "Search it as it is."
+        )
+    option = "" if recall is None else f"(recall = {layout.recall_literal(recall)})"
     if index := _own_index(layout, (yield from catalog.find_indexes(layout.relation.oid))):
         if option:
             yield Statement(f"ALTER INDEX {index} SET {option}")
@@ -129,9 +142,10 @@ def _check_holds(layout: Layout, kind: Kind) -> None:
 
 
 def _operator_class(layout: Layout) -> str | None:
-    if layout.method != "scann":
-        return None  # the type has only one
-    return layout.searched.type.name + METRICS[layout.known_metric()].class_suffix
+    if layout.method == "rbv":
+        return None  # it has only one
+    type_name = _CLASS_PREFIXES.get(layout.searched.type.name, layout.searched.type.name)
+    return type_name + METRICS[layout.known_metric()].class_suffix
 
 
 def _own_index(layout: Layout, indexes: list[catalog.Index]) -> str:

@@ -56,10 +56,18 @@ def _prepare(connection: psycopg.BaseConnection[Any]) -> None:
     connection.adapters.register_dumper(Binary, _BinaryDumper)
 
 
+def _is_idle(connection: psycopg.BaseConnection[Any]) -> bool:
+    return connection.info.transaction_status == TransactionStatus.IDLE
+
+
 def _owes_transaction(connection: psycopg.BaseConnection[Any]) -> bool:
     """If so, transaction() would commit at its end what the owner expects to commit or undo."""
-    idle = connection.info.transaction_status == TransactionStatus.IDLE
-    return idle and not connection.autocommit
+    return _is_idle(connection) and not connection.autocommit
+
+
+def _must_undo(connection: psycopg.BaseConnection[Any], step: Atomic) -> bool:
+    """Releasing a savepoint would keep a SET LOCAL for the rest of the owner's transaction."""
+    return step.only_reads and not _is_idle(connection)
 
 
 @contextmanager
@@ -112,8 +120,8 @@ class Driver:
             case Atomic():
                 if _owes_transaction(connection):
                     self._take(connection, Statement("SELECT"), reporter)
-                with connection.transaction():
-                    self._run(connection, step.operation, reporter)
+                with connection.transaction(force_rollback=_must_undo(connection, step)):
+                    return self._run(connection, step.operation, reporter) or []
             case Build():
                 with reporter.watching_build(connection):
                     self._take(connection, Statement(step.sql), reporter)
@@ -166,8 +174,8 @@ class AsyncDriver:
             case Atomic():
                 if _owes_transaction(connection):
                     await self._take(connection, Statement("SELECT"), reporter)
-                async with connection.transaction():
-                    await self._run(connection, step.operation, reporter)
+                async with connection.transaction(force_rollback=_must_undo(connection, step)):
+                    return await self._run(connection, step.operation, reporter) or []
             case Build():
                 with reporter.watching_build(connection):
                     await self._take(connection, Statement(step.sql), reporter)

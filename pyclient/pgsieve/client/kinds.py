@@ -6,34 +6,46 @@ from typing import Literal, NamedTuple
 from pgsieve.client.batches import whole_number
 from pgsieve.errors import InputError
 
-MetricName = Literal["cosine", "inner_product", "l2"]
+CodeMetric = Literal["hamming", "jaccard"]
+VectorMetric = Literal["cosine", "inner_product", "l2"]
 
 
 class Metric(NamedTuple):
+    method: str
     operator: str
-    class_suffix: str  # of pgvector's operator classes, whose names scann shares
+    class_suffix: str  # of pgvector's operator classes, whose names ours share
 
 
 METRICS = {
-    "cosine": Metric("<=>", "_cosine_ops"),
-    "inner_product": Metric("<#>", "_ip_ops"),
-    "l2": Metric("<->", "_l2_ops"),
+    "hamming": Metric("mih", "<~>", "_hamming_ops"),
+    "jaccard": Metric("mih", "<%>", "_jaccard_ops"),
+    "cosine": Metric("scann", "<=>", "_cosine_ops"),
+    "inner_product": Metric("scann", "<#>", "_ip_ops"),
+    "l2": Metric("scann", "<->", "_l2_ops"),
 }
 
 
-def check_metric(metric: str) -> None:
-    if metric not in METRICS:
-        raise InputError(f"the metric must be one of {', '.join(METRICS)}, not {metric!r}")
+def metric_names(method: str) -> list[str]:
+    return [name for name, metric in METRICS.items() if metric.method == method]
+
+
+def check_metric(metric: str, method: str) -> None:
+    if metric not in (names := metric_names(method)):
+        wanted = f"one of {', '.join(names)}" if names else "left out"
+        raise InputError(f"the metric must be {wanted}, not {metric!r}")
 
 
 @dataclass(frozen=True)
 class Codes:
-    """Binary codes, searched by Hamming distance through a mih index."""
+    """Binary codes, searched through a mih index."""
 
     bits: int
+    metric: CodeMetric = "hamming"
 
     def column_type(self, schemas: dict[str, str]) -> str:
-        return "bigint" if self.bits == 64 else f"bit({whole_number(self.bits, 'bits')})"
+        check_metric(self.metric, "mih")
+        bits = whole_number(self.bits, "bits")
+        return "bigint" if (bits, self.metric) == (64, "hamming") else f"bit({bits})"
 
 
 @dataclass(frozen=True)
@@ -41,11 +53,11 @@ class Vectors:
     """Embeddings, searched through a scann index. `half` stores them as 16-bit floats."""
 
     dimensions: int
-    metric: MetricName
+    metric: VectorMetric
     half: bool = False
 
     def column_type(self, schemas: dict[str, str]) -> str:
-        check_metric(self.metric)
+        check_metric(self.metric, "scann")
         name = "halfvec" if self.half else "vector"
         return f"{schemas['vector']}.{name}({whole_number(self.dimensions, 'dimensions')})"
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pgsieve.client import catalog
 from pgsieve.client.batches import whole_number
 from pgsieve.client.columns import BIT_TYPES, Column
-from pgsieve.client.kinds import METRICS, check_metric
+from pgsieve.client.kinds import METRICS, check_metric, metric_names
 from pgsieve.client.statements import Operation, Statement
 from pgsieve.errors import InputError
 
@@ -29,8 +29,8 @@ class Layout:
     extensions: catalog.Extensions
     key: Column
     searched: Column
-    metric: str | None  # of vectors
-    sources: list[str]  # the table, or the partitions that are each asked for their nearest rows
+    metric: str | None
+    by_partition: bool  # each partition is asked for its own nearest rows
 
     @property
     def method(self) -> str:
@@ -44,11 +44,10 @@ class Layout:
 
     @cached_property
     def distance_operator(self) -> str:
-        if self.method == "scann":
-            return self.operator("vector", METRICS[self.known_metric()].operator)
         if self.method == "rbv":
             return self.operator("pgsieve", "<->")
-        return self.operator("vector" if self.searched.type.name in BIT_TYPES else "pgsieve", "<~>")
+        extension = "pgsieve" if self.searched.type.name in _ORDINARY_TYPES else "vector"
+        return self.operator(extension, METRICS[self.known_metric()].operator)
 
     def operator(self, extension: str, symbol: str) -> str:
         """Qualified, so that it does not depend on the search path."""
@@ -58,9 +57,14 @@ class Layout:
         if self.metric is None:
             raise InputError(
                 f'the indexes on "{self.searched.name}" do not settle its distance. Open the table '
-                f"with metric= one of {', '.join(METRICS)}."
+                f"with metric= one of {', '.join(metric_names(self.method))}."
             )
         return self.metric
+
+    def recall_literal(self, recall: float) -> str:
+        if self.method != "scann" or not 0 < recall <= 1:
+            raise InputError(f"recall is for vectors, and lies above 0 and up to 1; got {recall!r}")
+        return repr(float(recall))
 
     def column(self, name: str) -> Column:
         return self.searched if name == self.searched.name else self.relation.column(name)
@@ -85,20 +89,23 @@ def find_layout(
         )
     searched = replace(searched, is_searched=True)
     method = METHODS[searched.type.name]
-    if (metric and method != "scann") or (bits and method != "mih"):
-        raise InputError(f'metric is for vectors, and bits for codes, unlike "{searched.name}"')
     if method == "mih":
         searched = replace(searched, width=(yield from _find_bits(relation, searched, bits)))
+    elif bits is not None:
+        raise InputError(f'bits is for codes, which "{searched.name}" does not hold')
     if metric:
-        check_metric(metric)
-    partitions = (yield from catalog.find_partitions(relation.oid)) if by_partition else []
+        check_metric(metric, method)
+    if metric == "jaccard" and searched.type.name not in BIT_TYPES:
+        raise InputError(f"Jaccard distance needs a column of type bit, not {searched.type.sql}")
+    if by_partition and relation.has_row_security:
+        raise InputError(f"by_partition would bypass the row-level security of {relation.sql}")
     return Layout(
         relation,
         extensions,
         relation.column(key or _choose_key(relation)),
         searched,
-        metric or _indexed_metric(relation, searched),
-        partitions or [relation.sql],
+        metric or _indexed_metric(relation, searched) or ("hamming" if method == "mih" else None),
+        by_partition,
     )
 
 

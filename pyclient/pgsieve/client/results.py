@@ -1,6 +1,6 @@
 """What searches return."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -25,6 +25,9 @@ class Hits:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.rows)
 
     def __repr__(self) -> str:
         arrays = ", ".join(f"{name}={array!r}" for name, array in self._named_arrays().items())
@@ -92,6 +95,9 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.left)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.rows)
 
     @property
     def rows(self) -> list[dict[str, Any]]:

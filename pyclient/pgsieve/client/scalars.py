@@ -5,6 +5,7 @@ import os
 import reprlib
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any
@@ -15,7 +16,7 @@ import psycopg
 from psycopg.pq import Format
 
 from pgsieve.client.batches import Batch, convert_rows
-from pgsieve.client.wire import Cells, as_bytes
+from pgsieve.client.wire import FEW_ROWS, Cells, as_bytes, as_matrix
 from pgsieve.errors import InputError
 
 NUMPY_TYPES = {
@@ -27,38 +28,51 @@ NUMPY_TYPES = {
     "bool": "?",
 }
 
-_FEW_ROWS = 16  # below this, NumPy costs more than it saves
+_FLOATS = (float, np.floating)
 
 
 def is_missing(value: object) -> bool:
     """None, or one of the marks that NumPy and pandas use in its place."""
-    if isinstance(value, float | np.floating):
+    if isinstance(value, _FLOATS):
         return bool(value != value)
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def scalar_cells(rows: Batch, type_name: str, oid: int) -> Cells:
-    if type_name in NUMPY_TYPES and len(rows) >= _FEW_ROWS and np.isscalar(rows[0]):
-        array, wanted = np.asarray(rows), np.dtype(NUMPY_TYPES[type_name])
-        if array.ndim == 1 and _fits(array, wanted):
-            return as_bytes(array, f">{wanted.char}")
+    if len(rows) >= FEW_ROWS and (cells := _all_at_once(rows, type_name)) is not None:
+        return cells
     if isinstance(rows, np.ndarray) and rows.dtype.kind in "Mm":
         rows = rows.astype(f"{rows.dtype.kind}8[us]").tolist()  # nanoseconds would give ints
     dump, keeps_nan = _dumper(type_name, oid), type_name.startswith("float")
 
     def convert(value: object) -> bytes | None:
-        if is_missing(value) and not (keeps_nan and isinstance(value, float | np.floating)):
+        if is_missing(value) and not (keeps_nan and isinstance(value, _FLOATS)):
             return None
         return dump(value.item() if isinstance(value, np.generic) else value)
 
     return convert_rows(rows, convert)
 
 
+def _all_at_once(rows: Batch, type_name: str) -> Cells | None:
+    """None unless every row is in the usual form for the type."""
+    with suppress(ArithmeticError, TypeError, ValueError):
+        if type_name in NUMPY_TYPES:
+            array, wanted = np.asarray(rows), np.dtype(NUMPY_TYPES[type_name])
+            if array.ndim == 1 and _fits(array, wanted):
+                with np.errstate(over="raise"):
+                    return as_bytes(array, f">{wanted.char}")
+        elif type_name == "text":
+            return list(map(str.encode, rows))
+        elif type_name == "uuid" and set(map(type, rows)) == {UUID}:
+            return as_matrix(b"".join([row.int.to_bytes(16) for row in rows]), len(rows))
+    return None
+
+
 def _fits(array: np.ndarray[Any, Any], wanted: np.dtype[Any]) -> bool:
     if array.dtype.kind in "iu" and wanted.kind == "i":
         limits = np.iinfo(wanted)
         return limits.min <= int(array.min()) and int(array.max()) <= limits.max
-    return np.can_cast(array.dtype, wanted)
+    return np.can_cast(array.dtype, wanted, "same_kind")
 
 
 def _integer(size: int, value: object) -> bytes:
@@ -122,5 +136,11 @@ def _dumper(type_name: str, oid: int) -> Callable[[Any], bytes]:
         dump = psycopg.adapters.get_dumper_by_oid(oid, Format.BINARY)(object).dump
     except psycopg.ProgrammingError:
         raise InputError(f"the client cannot send values of type {type_name}; use SQL") from None
-    prepare = (lambda value: Decimal(str(value))) if type_name == "numeric" else lambda value: value
-    return lambda value: bytes(dump(prepare(value)) or b"")
+
+    def convert(value: object) -> bytes:
+        try:
+            return bytes(dump(Decimal(str(value)) if type_name == "numeric" else value) or b"")
+        except (ArithmeticError, AttributeError, TypeError) as error:
+            raise TypeError(f"{reprlib.repr(value)} is not a {type_name}: {error}") from error
+
+    return convert

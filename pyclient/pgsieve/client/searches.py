@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgsieve.client.batches import whole_number
+from pgsieve.client.catalog import find_partitions
 from pgsieve.client.filters import Where, conditions
 from pgsieve.client.layout import Layout
 from pgsieve.client.results import Hits
-from pgsieve.client.statements import Operation, Parameters, Rows, Statement
+from pgsieve.client.statements import Atomic, Operation, Parameters, Rows, Statement
 from pgsieve.errors import InputError
 
 
@@ -24,9 +25,13 @@ def nearest(
     *,
     where: Where | None = None,
     columns: Sequence[str] = (),
+    recall: float | None = None,
 ) -> Operation[Hits]:
-    """The k nearest rows to one query, or to each of a batch. Approximate for vectors."""
-    return _search(layout, queries, whole_number(k, "k", 0), where, columns)
+    """The k nearest rows to one query, or to each of a batch.
+
+    For vectors it is approximate, at the index's recall or the given one. A recall of 1 is exact.
+    """
+    return _search(layout, queries, whole_number(k, "k", 0), where, columns, recall=recall)
 
 
 def within(
@@ -38,7 +43,7 @@ def within(
     where: Where | None = None,
     columns: Sequence[str] = (),
 ) -> Operation[Hits]:
-    """Every row at a distance of `radius` or less, exactly; or only the k nearest of them."""
+    """Every row at a distance of `radius` or less, exactly; or the k that nearest() would pick."""
     limit = None if k is None else whole_number(k, "k", 0)
     return _search(layout, queries, limit, where, columns, radius=radius_literal(radius))
 
@@ -85,6 +90,7 @@ def _search(
     names: Sequence[str],
     radius: str | None = None,
     contains: bool = False,
+    recall: float | None = None,
 ) -> Operation[Hits]:
     cells = layout.query.encode(layout.query.as_batch(queries), what="query")
     extras = [layout.column(name) for name in ([names] if isinstance(names, str) else names)]
@@ -103,11 +109,17 @@ def _search(
         tests.append(f"{searched} IS NOT NULL")
 
     outputs = ", ".join([layout.key.selected, distance, *[extra.selected for extra in extras]])
-    sql = _select(layout, outputs, where_clause(tests), k)
+    sources = [layout.relation.sql]
+    if layout.by_partition and k is not None:  # asked each time, or a new one would be missed
+        sources = (yield from find_partitions(layout.relation.oid)) or sources
+    sql = _select(sources, outputs, where_clause(tests), k)
     if is_batch:
         sql = f"SELECT hit.*, batch.number - 1\nFROM {parameters.batch()},\nLATERAL ({sql}) AS hit"
     statement = Statement(sql, parameters.values)
-    rows = yield statement
+    if recall is None:
+        rows = yield statement
+    else:
+        rows = yield Atomic(_at_recall(layout.recall_literal(recall), statement), only_reads=True)
 
     hits = Hits(
         numbers(rows, -1, np.int64) if is_batch else np.zeros(len(rows), np.int64),
@@ -120,12 +132,15 @@ def _search(
     return hits.in_order() if k is None and len(rows) > 1 else hits
 
 
-def _select(layout: Layout, outputs: str, where: str, k: int | None) -> str:
+def _at_recall(recall: str, statement: Statement) -> Operation[Rows]:
+    yield Statement(f"SET LOCAL pgsieve.recall = {recall}")
+    return (yield statement)
+
+
+def _select(sources: list[str], outputs: str, where: str, k: int | None) -> str:
     """The second output is the distance."""
-    if k is None:
-        return f"SELECT {outputs} FROM {layout.relation.sql} AS t{where}"
-    top = f" ORDER BY 2 LIMIT {k}"
-    branches = [f"SELECT {outputs} FROM {source} AS t{where}{top}" for source in layout.sources]
+    top = "" if k is None else f" ORDER BY 2 LIMIT {k}"
+    branches = [f"SELECT {outputs} FROM {source} AS t{where}{top}" for source in sources]
     if len(branches) == 1:
         return branches[0]
     return "\nUNION ALL ".join(f"({branch})" for branch in branches) + top

@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 Rows = list[tuple[Any, ...]]
 
 _POSITION = Column("position", "", SqlType("int4", 23, "integer", "pg_catalog"))
+_LITERAL = Column("literal", "", SqlType("text", 25, "text", "pg_catalog"))
 
 
 class Binary(bytes):
@@ -61,9 +62,10 @@ class Build:
 
 @dataclass(frozen=True)
 class Atomic:
-    """Steps that take effect together or not at all."""
+    """Steps that take effect together or not at all. It is answered with what they return."""
 
-    operation: "Operation[None]"
+    operation: "Operation[Rows | None]"
+    only_reads: bool = False  # and its SET LOCAL must not outlast it
 
 
 Step = Statement | Copy | Build | Atomic | Progress
@@ -107,6 +109,9 @@ class Parameters:
 
     def _each_list(self, column: Column, arrays: Sequence[bytes | None]) -> str:
         """SQL has no ragged arrays, so the lists travel as one, and each row takes its slice."""
+        if column.type.name == "text":  # whose slices the server finds by walking from the start
+            literals = [array and wire.text_array_literal(array) for array in arrays]
+            return f"(SELECT {self.each(_LITERAL, literals)}{column.cast}){column.cast}"
         lengths = np.array([wire.array_length(array) if array else 0 for array in arrays], int)
         ends = lengths.cumsum()
         starts: Batch = ends - lengths + 1

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pgvector import HalfVector, Vector
 
 from pgsieve.client.batches import BadRow, Batch, as_batch, convert_rows, is_batch
-from pgsieve.client.wire import Bytes, side_by_side
+from pgsieve.client.wire import Bytes, as_matrix, side_by_side
 
-WIRE_TYPES = {"vector": ">f4", "halfvec": ">f2"}
+WIRE_TYPES: dict[str, np.dtype[Any]] = {"vector": np.dtype(">f4"), "halfvec": np.dtype(">f2")}
 
 
 def as_vector_batch(queries: object, dimensions: int | None) -> Batch:
@@ -20,33 +20,40 @@ def as_vector_batch(queries: object, dimensions: int | None) -> Batch:
     if not is_batch(queries):
         return [queries]
     rows = as_batch(queries)
-    if dimensions != 1 and len(rows) > 0 and isinstance(rows[0], Number):
-        return rows[np.newaxis] if isinstance(rows, np.ndarray) else [rows]
-    return rows
+    if dimensions == 1 or len(rows) == 0:
+        return rows
+    if isinstance(rows, np.ndarray) and rows.dtype.kind == "f":
+        return rows[np.newaxis] if rows.ndim == 1 else rows
+    return [rows] if isinstance(rows[0], Number) else rows
 
 
 def vector_cells(rows: Batch, dimensions: int | None, type_name: str = "vector") -> Bytes:
     """For at least one row. Without `dimensions`, the first row sets them."""
-    matrix = _as_matrix(rows, dimensions)
-    with np.errstate(over="ignore"):
-        rounded = matrix.astype(WIRE_TYPES[type_name][1:], copy=False)
-    if not (finite := np.isfinite(rounded)).all():
+    rounded = matrix = _stack(rows, dimensions)
+    wire_type = WIRE_TYPES[type_name]
+    if matrix.dtype.char != wire_type.char:
+        with np.errstate(over="ignore"):
+            rounded = matrix.astype(wire_type.char)
+    if np.count_nonzero(finite := np.isfinite(rounded)) < finite.size:
         row, place = np.argwhere(~finite)[0].tolist()
         raise BadRow(
             row, f"element {place} is {matrix[row, place]}, which a {type_name} cannot hold"
         )
-    elements = rounded.astype(WIRE_TYPES[type_name], order="C").view(np.uint8)
-    return side_by_side(len(matrix), (matrix.shape[1] << 16).to_bytes(4), elements)
+    header = (matrix.shape[1] << 16).to_bytes(4)
+    elements = rounded.astype(wire_type, order="C")
+    if len(matrix) == 1:  # a query, for which each call into NumPy counts
+        return as_matrix(header + elements.tobytes(), 1)
+    return side_by_side(len(matrix), header, elements.view(np.uint8))
 
 
-def _as_matrix(rows: Batch, dimensions: int | None) -> NDArray[Any]:
+def _stack(rows: Batch, dimensions: int | None) -> NDArray[Any]:
     with suppress(ValueError):  # the rows differ in length
         matrix = np.asarray(rows)
         if _holds_numbers(matrix) and matrix.ndim == 2 and matrix.shape[1] == dimensions:
             return matrix
     if dimensions is None:
         [first] = convert_rows(rows[:1], lambda row: _as_vector(row, None))
-        return _as_matrix(rows, len(first))
+        return _stack(rows, len(first))
     return np.stack(convert_rows(rows, lambda row: _as_vector(row, dimensions)))
 
 
@@ -72,4 +79,4 @@ def _as_vector(value: object, dimensions: int | None) -> NDArray[Any]:
 
 
 def _holds_numbers(array: NDArray[Any]) -> bool:
-    return np.can_cast(array.dtype, np.longdouble)
+    return array.dtype.kind in "fiub" or np.can_cast(array.dtype, np.longdouble)  # as bfloat16 can
