@@ -57,6 +57,15 @@ def _mih(name, sql_type, bits, spell):
 MIH_BIGINT = _mih("mih-bigint", "bigint", 64, as_bigints)
 MIH_BIT = _mih("mih-bit", "bit(128)", 128, as_bit_strings)
 MIH_BYTEA = _mih("mih-bytea", "bytea", 256, as_bytea)
+MIH_JACCARD = Subject(
+    "mih-jaccard",
+    "bit(512)",
+    "bit(512)",
+    "mih (key bit_jaccard_ops)",
+    "<%>",
+    "{key} <%> {query} <= 0.2",
+    _codes(512, as_bit_strings),
+)
 
 
 def _scann(sql_type, metric, radius):
@@ -92,7 +101,14 @@ def _spheres(rng, rows):
 RBV = Subject("rbv", "hypersphere(24)", "vector", "rbv (key)", "<->", "{key} @> {query}", _spheres)
 
 ONE_FOR_EACH_METHOD = [MIH_BIT, RBV, SCANN_L2]
-ALL_SUBJECTS = [*ONE_FOR_EACH_METHOD, MIH_BIGINT, MIH_BYTEA, SCANN_IP, SCANN_HALF_COSINE]
+ALL_SUBJECTS = [
+    *ONE_FOR_EACH_METHOD,
+    MIH_BIGINT,
+    MIH_BYTEA,
+    MIH_JACCARD,
+    SCANN_IP,
+    SCANN_HALF_COSINE,
+]
 
 
 def for_subjects(subjects):

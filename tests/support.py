@@ -117,6 +117,16 @@ def clustered_bits(rng, rows, bits, noise=0.06):
     )
 
 
+def fingerprints(rng, rows, bits, density):
+    """Like molecules': families of about 20 that share most of their ones, of varied weights."""
+    families = rows // 20 + 1
+    parents = rng.random((families, bits), np.float32) < density * rng.uniform(
+        0.3, 1.7, (families, 1)
+    )
+    kept = rng.integers(256, size=(rows, bits), dtype=np.uint8) >= rng.integers(60, size=(rows, 1))
+    return parents[rng.integers(families, size=rows)] & kept
+
+
 def as_bit_strings(codes):
     return [row.tobytes().decode() for row in codes.astype(np.uint8) + ord("0")]
 

@@ -3,11 +3,11 @@
 import numpy as np
 import psycopg
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import support
-from codes import Codes, flipped
+from codes import Codes, flipped, seeded_examples
 from support import by_forced_index, by_index, clustered_bits, last_scan, value, verify
 
 
@@ -53,13 +53,7 @@ def all_equal(rng, rows, bits):
     return np.ones((rows, bits), bool)
 
 
-@settings(
-    max_examples=60,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@seeded_examples(60)
 @given(
     shape=st.sampled_from([clustered_bits, biased, correlated, mostly_copies, uniform, all_equal]),
     bits=st.integers(1, 300),
@@ -71,14 +65,11 @@ def all_equal(rng, rows, bits):
 def test_any_codes_are_searched_exactly(db, shape, bits, rows, built_share, deleted_share, seed):
     rng = np.random.default_rng(seed)
     codes = Codes(db, shape(rng, rows, bits), indexed_after=int(rows * built_share))
-    alive = rng.random(rows) >= deleted_share
-    if not alive.all():
-        db.execute("DELETE FROM codes WHERE id = ANY (%s)", [np.flatnonzero(~alive).tolist()])
-        db.execute("VACUUM codes")
+    codes.delete(rng.random(rows) < deleted_share)
     for limit in (1, 10, 100, 3000):
         query = flipped(rng.choice(codes.matrix), rng.integers(bits // 4 + 1), rng)
-        codes.check_nearest(query, limit, alive=alive)
-        codes.check_within(query, int(rng.integers(bits // 3 + 1)), alive=alive)
+        codes.check_nearest(query, limit)
+        codes.check_within(query, int(rng.integers(bits // 3 + 1)))
 
 
 @pytest.mark.parametrize(("bits", "radii"), [(64, range(14)), (256, (0, 15, 16, 17, 31, 32, 47))])

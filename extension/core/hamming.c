@@ -199,3 +199,9 @@ CLONED_FOR_CPU static uint64_t count_differences(const uint8_t *left, const uint
 uint64_t hamming_distance(const uint8_t *left, const uint8_t *right, size_t bytes) {
     return count_differences(left, right, bytes);
 }
+
+uint32_t code_weight(const void *code, uint32_t words) {
+    static const uint8_t zeroes[MAX_CODE_BITS / 8];
+
+    return (uint32_t)count_differences(code, zeroes, words * sizeof(uint64_t));
+}

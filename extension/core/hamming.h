@@ -28,6 +28,9 @@ typedef struct NearCode {
 uint32_t hamming_filter(const uint64_t *codes, uint32_t count, uint32_t words,
                         const uint64_t *query, uint32_t limit, NearCode *near);
 
+/* How many ones a code has. It needs no alignment. */
+uint32_t code_weight(const void *code, uint32_t words);
+
 /* For two byte strings of any length and alignment. */
 uint64_t hamming_distance(const uint8_t *left, const uint8_t *right, size_t bytes);
 

@@ -46,6 +46,13 @@ void hit_list_reserve(HitList *list, size_t count);
 void pool_create(Pool *pool, uint32_t bits);
 void pool_start(Pool *pool, uint32_t floor, uint32_t ceiling, uint64_t wanted);
 
+/* What a stream's first round keeps, and the round after this one. */
+#define FIRST_ROUND_HITS 48
+
+static inline uint64_t pool_next_wanted(const Pool *pool) {
+    return 16 * (pool->kept > pool->wanted ? pool->kept : pool->wanted);
+}
+
 static inline bool pool_accepts(const Pool *pool, uint32_t distance) {
     return distance >= pool->floor && distance <= pool->ceiling;
 }

@@ -11,9 +11,6 @@
 #include "core/mih_schedule.h"
 #include "core/simd.h"
 
-#define FIRST_ROUND_HITS 48
-#define ROUND_GROWTH 16
-
 /* Small steps are taken together, so that the source has something to prefetch. */
 #define KEYS_WORTH_A_BATCH 64
 
@@ -419,8 +416,7 @@ size_t mih_search_next(MihSearch *search, const MihHit **hits) {
         if (lowest->bound <= pool->ceiling)
             advance(search, lowest);
         else if (pool->ceiling < search->query.radius)
-            start_round(search, pool->ceiling + 1,
-                        GREATER(pool->wanted, pool->kept) * ROUND_GROWTH);
+            start_round(search, pool->ceiling + 1, pool_next_wanted(pool));
         else
             return 0;
     }

@@ -23,6 +23,7 @@ struct PlaneSums {
     uint32_t lines;
     uint32_t query_weight;
     bool counts_ones; /* the chosen planes are the query's ones, not its zeroes */
+    uint32_t chosen_count;
     uint32_t *chosen;
     uint64_t *sums; /* [line][digit][LINE_WORDS] */
     uint64_t *zeroes;
@@ -89,19 +90,21 @@ PlaneSums *plane_sums_create(uint32_t bits, uint32_t most_lines) {
     return sums;
 }
 
-uint32_t plane_sums_choose(PlaneSums *sums, const uint64_t *query, const uint32_t **planes) {
+void plane_sums_set_query(PlaneSums *sums, const uint64_t *query) {
     uint32_t count = 0;
 
-    sums->query_weight = 0;
-    for (uint32_t word = 0; word < code_words(sums->bits); word++)
-        sums->query_weight += (uint32_t)__builtin_popcountll(query[word]);
+    sums->query_weight = code_weight(query, code_words(sums->bits));
     sums->counts_ones = sums->query_weight <= sums->bits / 2;
     for (uint32_t bit = 0; bit < bit_planes(sums->bits); bit++) {
         sums->chosen[count] = bit;
         count += (query[bit / 64] >> bit % 64 & 1) == sums->counts_ones;
     }
+    sums->chosen_count = count;
+}
+
+uint32_t plane_sums_chosen(const PlaneSums *sums, const uint32_t **planes) {
     *planes = sums->chosen;
-    return count;
+    return sums->chosen_count;
 }
 
 static uint64_t *digit_of(const PlaneSums *sums, size_t line, size_t digit) {

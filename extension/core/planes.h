@@ -42,8 +42,10 @@ typedef struct PlaneSums PlaneSums;
 
 PlaneSums *plane_sums_create(uint32_t bits, uint32_t most_lines);
 
-/* Lists the planes to add for this query, and returns their number. */
-uint32_t plane_sums_choose(PlaneSums *sums, const uint64_t *query, const uint32_t **planes);
+void plane_sums_set_query(PlaneSums *sums, const uint64_t *query);
+
+/* Lists the planes to add for that query, and returns their number. */
+uint32_t plane_sums_chosen(const PlaneSums *sums, const uint32_t **planes);
 
 /* For each block: load its weight planes, add the chosen ones, then filter. */
 void plane_sums_load(PlaneSums *sums, uint32_t lines, uint32_t weight_plane, const void *plane);

@@ -3,8 +3,6 @@
  */
 #include "mih/mih.h"
 
-#include <math.h>
-
 #include "port/pg_bitutils.h"
 
 #include "core/host.h"
@@ -28,30 +26,8 @@ typedef struct Tables {
     ArrayWriter *entry_rows;
 } Tables;
 
-/* The work grows with the square of the codes compared, so it is held in line with the rows. */
-static void measure_distances(MihRoot *root, const uint64 *sample, uint32 sample_size,
-                              uint32 rows) {
-    uint32 bits = root->layout.bits;
-    uint32 words = code_words(bits);
-    uint32 size = Min(Min(sample_size, MAX_FILTERED_CODES), (uint32)sqrt(8.0 * rows) + 2);
-    uint64 *codes = palloc(sizeof(uint64) * size * words);
-    double pairs = Max(size * (size - 1) / 2, 1);
-    uint32 tally[DISTANCE_STEPS + 1] = {0};
-    NearCode near[MAX_FILTERED_CODES];
-    uint32 within = 0;
-
-    for (size_t i = 0; i < size; i++) {
-        uint64 *code = codes + i * words;
-
-        memcpy(code, sample + i * sample_size / size * words, words * sizeof(uint64));
-        for (uint32 n = hamming_filter(codes, i, words, code, bits, near); n-- > 0;)
-            tally[near[n].distance / distance_step(bits)]++;
-    }
-    for (int step = 0; step <= DISTANCE_STEPS; step++) {
-        within += tally[step];
-        root->share_within[step] = (float)(within / pairs);
-    }
-    pfree(codes);
+static uint32 step_of(uint32 bits, uint32 hamming, uint32 weights) {
+    return hamming / distance_step(bits);
 }
 
 static void study_sample(const SegmentBuild *build, MihRoot *root) {
@@ -66,20 +42,19 @@ static void study_sample(const SegmentBuild *build, MihRoot *root) {
     spool_sample(build->entries, sample_size, SAMPLE_SEED, sample);
     mih_choose_layout(&root->layout, build->width, rows, sample, sample_size,
                       Min(max_key_bits, MAX_KEY_BITS));
-    measure_distances(root, sample, sample_size, rows);
     pfree(sample);
+    measure_distances(build, &root->stored, step_of);
 }
 
 static void write_rows(const SegmentBuild *build, MihRoot *root) {
-    ArrayWriter *codes = array_begin(build->writer, code_words(build->width) * sizeof(uint64),
-                                     spool_count(build->entries), &root->codes);
+    CodeWriter *writer = codes_begin(build, &root->stored);
+    size_t code_bytes = code_entry_bytes(build->width);
     EntryBatch batch;
 
-    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++) {
-        segment_add_tids(build->writer, batch.tids, batch.count);
-        array_add(codes, batch.entries, batch.count);
-    }
-    array_end(codes);
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++)
+        for (uint32 i = 0; i < batch.count; i++)
+            codes_add(writer, &batch.tids[i], batch.entries + i * code_bytes);
+    codes_end(writer);
 }
 
 typedef void (*KeyedCodes)(const Tables *tables, uint32 *buckets, uint32 first_row, uint32 count,
@@ -219,7 +194,6 @@ void mih_build(const SegmentBuild *build) {
     study_sample(build, root);
     build_progress(build, PHASE_WRITING, 0, spool_count(build->entries));
     write_rows(build, root);
-    mih_write_planes(build, root);
     if (root->layout.table_count > 0)
         write_tables(build, root);
     segment_set_root(build->writer, root,

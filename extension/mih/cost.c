@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "core/mih_schedule.h"
+#include "mih/jaccard.h"
 
 #define SETUP_NS 500.0
 #define HIT_NS 150.0
@@ -13,6 +14,7 @@
 /* What we expect of a stream before its LIMIT, and of a radius that is not known yet. */
 #define FIRST_ROWS 10
 #define UNKNOWN_RADIUS(bits) ((bits) / 16)
+#define UNKNOWN_JACCARD_RADIUS 0.3
 
 static double share_within(const Part *part, double radius) {
     double bits = part->width;
@@ -20,7 +22,8 @@ static double share_within(const Part *part, double radius) {
     if (radius < 0 || radius >= bits)
         return radius < 0 ? 0 : 1;
     if (part->segment != NULL)
-        return mih_root(part->segment)->share_within[(uint32)radius / distance_step(part->width)];
+        return stored_codes(part->segment)
+            ->share_within[(uint32)radius / distance_step(part->width)];
 
     /* The tail has no statistics. Real codes spread about twice as wide as random ones. */
     return erfc((bits / 2 - radius) / sqrt(2 * bits)) / 2;
@@ -60,4 +63,21 @@ SearchEstimate mih_estimate(const OperatorClass *operator_class, const Part *par
         .startup_ns = SETUP_NS + search_ns(part, Min(radius, first_radius)),
         .total_ns = SETUP_NS + search_ns(part, radius) + rows * HIT_NS,
     };
+}
+
+SearchEstimate jaccard_estimate(const OperatorClass *operator_class, const Part *part,
+                                const PlannedSearch *search) {
+    double usual_radius = search->strategy == STRATEGY_BALL ? UNKNOWN_JACCARD_RADIUS : 1;
+    double radius = Min(Max(search->radius_known ? search->radius : usual_radius, 0), 1);
+    double share = pow(radius, 16); /* for the tail: most pairs are far apart */
+    double scan_ns = flat_scan_ns(part->width, part->rows, has_planes(part));
+
+    if (part->segment != NULL)
+        share = stored_codes(part->segment)->share_within[(int)(radius * DISTANCE_STEPS)];
+
+    /* That cost is for half of the planes, and a query is as sparse as a typical row. */
+    if (has_planes(part))
+        scan_ns *= Min(2.0 * weight_of_row(part->segment, part->rows / 2) / part->width + 0.02, 1);
+    return (SearchEstimate){share * part->rows, SETUP_NS + scan_ns,
+                            SETUP_NS + scan_ns + share * part->rows * HIT_NS};
 }

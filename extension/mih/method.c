@@ -6,15 +6,11 @@
 #include "catalog/pg_type.h"
 
 #include "mih/code.h"
+#include "mih/jaccard.h"
 #include "mih/settings.h"
+#include "mih/stream.h"
 
-static uint32 code_entry_bytes(uint32 bits) {
-    return code_words(bits) * sizeof(uint64);
-}
-
-static void read_codes(const Segment *segment, uint32 first, uint32 count, void *codes) {
-    segment_copy(segment, &mih_root(segment)->codes, first, count, codes);
-}
+#define TAIL_BYTES (64 * 1024)
 
 static bool approximates(Relation index) {
     return candidate_factor > 0;
@@ -22,7 +18,7 @@ static bool approximates(Relation index) {
 
 static const Method mih = {
     .format = {.entry_bytes = code_entry_bytes,
-               .tail_bytes = 64 * 1024,
+               .tail_bytes = TAIL_BYTES,
                .build = mih_build,
                .read_entries = read_codes,
                .verify = mih_verify},
@@ -30,8 +26,21 @@ static const Method mih = {
     .approximates = approximates,
     .open_searcher = mih_open_searcher,
     .start_search = mih_start_search,
-    .next_matches = mih_next_matches,
+    .next_matches = stream_next_matches,
     .estimate = mih_estimate,
+};
+
+static const Method jaccard = {
+    .format = {.entry_bytes = code_entry_bytes,
+               .tail_bytes = TAIL_BYTES,
+               .build = jaccard_build,
+               .read_entries = read_codes,
+               .verify = jaccard_verify},
+    .width_unit = "bits",
+    .open_searcher = jaccard_open_searcher,
+    .start_search = jaccard_start_search,
+    .next_matches = stream_next_matches,
+    .estimate = jaccard_estimate,
 };
 
 static const void *make_entry(const OperatorClass *operator_class, Datum key, uint32 *width) {
@@ -49,7 +58,7 @@ static const void *make_entry(const OperatorClass *operator_class, Datum key, ui
 }
 
 static int query_width(const OperatorClass *operator_class, const SearchQuery *query) {
-    const Argument *center = mih_query_center(query);
+    const Argument *center = query_center(query);
     uint64 bits = read_code(center->value, center->type).bits;
 
     return bits > MAX_CODE_BITS ? ANY_WIDTH : (int)bits;
@@ -60,14 +69,16 @@ Datum mih_handler(PG_FUNCTION_ARGS) {
     PG_RETURN_POINTER(make_am_routine(&mih));
 }
 
-#define DEFINE_OPERATOR_CLASS(name, key_type)                                                      \
+#define DEFINE_OPERATOR_CLASS(name, method, key_type)                                              \
     PG_FUNCTION_INFO_V1(name);                                                                     \
     Datum name(PG_FUNCTION_ARGS) {                                                                 \
-        static const OperatorClass operator_class = {&mih, key_type, make_entry, query_width};     \
+        static const OperatorClass operator_class = {&(method), key_type, make_entry,              \
+                                                     query_width};                                 \
                                                                                                    \
         PG_RETURN_POINTER(&operator_class);                                                        \
     }
 
-DEFINE_OPERATOR_CLASS(mih_bit_class, BITOID)
-DEFINE_OPERATOR_CLASS(mih_bytea_class, BYTEAOID)
-DEFINE_OPERATOR_CLASS(mih_int8_class, INT8OID)
+DEFINE_OPERATOR_CLASS(mih_bit_class, mih, BITOID)
+DEFINE_OPERATOR_CLASS(mih_bytea_class, mih, BYTEAOID)
+DEFINE_OPERATOR_CLASS(mih_int8_class, mih, INT8OID)
+DEFINE_OPERATOR_CLASS(mih_jaccard_class, jaccard, BITOID)

@@ -1,12 +1,13 @@
 /*
- * operators.c: Hamming distance in SQL. For bit strings, pgvector supplies `<~>` itself.
+ * operators.c: distances in SQL. For bit strings, pgvector supplies `<~>` and `<%>` itself.
  */
 #include "am/method.h"
 
 #include "catalog/pg_type.h"
+#include "port/pg_bitutils.h"
 #include "utils/builtins.h"
 
-#include "core/hamming.h"
+#include "core/jaccard_search.h"
 #include "mih/code.h"
 
 static double distance_between(Code left, Code right) {
@@ -34,24 +35,34 @@ DEFINE_DISTANCE(hamming_int4_int8, INT4OID, INT8OID)
 DEFINE_DISTANCE(hamming_int8_numeric, INT8OID, NUMERICOID)
 DEFINE_DISTANCE(hamming_numeric_int8, NUMERICOID, INT8OID)
 
-static bool is_within(FunctionCallInfo fcinfo, Oid key_type) {
+static uint32 weight_of(Code code) {
+    return (uint32)pg_popcount((const char *)code_bytes(&code), (int)((code.bits + 7) / 8));
+}
+
+static double jaccard_between(Code left, Code right) {
+    return jaccard_distance((uint32)distance_between(left, right),
+                            weight_of(left) + weight_of(right));
+}
+
+static bool is_within(FunctionCallInfo fcinfo, Oid key_type, double (*distance)(Code, Code)) {
     Code key = read_code(PG_GETARG_DATUM(0), key_type);
     Argument center;
     double radius;
 
     fcinfo->isnull = !unpack_ball(PG_GETARG_DATUM(1), &center, &radius);
-    return !fcinfo->isnull && distance_between(key, read_code(center.value, center.type)) <= radius;
+    return !fcinfo->isnull && distance(key, read_code(center.value, center.type)) <= radius;
 }
 
-#define DEFINE_WITHIN(name, key_type)                                                              \
+#define DEFINE_WITHIN(name, key_type, distance)                                                    \
     PG_FUNCTION_INFO_V1(name);                                                                     \
     Datum name(PG_FUNCTION_ARGS) {                                                                 \
-        PG_RETURN_BOOL(is_within(fcinfo, key_type));                                               \
+        PG_RETURN_BOOL(is_within(fcinfo, key_type, distance));                                     \
     }
 
-DEFINE_WITHIN(hamming_within_bit, BITOID)
-DEFINE_WITHIN(hamming_within_bytea, BYTEAOID)
-DEFINE_WITHIN(hamming_within_int8, INT8OID)
+DEFINE_WITHIN(hamming_within_bit, BITOID, distance_between)
+DEFINE_WITHIN(hamming_within_bytea, BYTEAOID, distance_between)
+DEFINE_WITHIN(hamming_within_int8, INT8OID, distance_between)
+DEFINE_WITHIN(jaccard_within, BITOID, jaccard_between)
 
 PG_FUNCTION_INFO_V1(code64_from_numeric);
 Datum code64_from_numeric(PG_FUNCTION_ARGS) {

@@ -60,11 +60,11 @@ void mih_verify(const Segment *segment) {
     const MihRoot *root = mih_root(segment);
     Expected expected = {&root->layout};
 
-    if (root->layout.bits != segment->info.width || root->codes.count != segment->info.rows ||
-        root->layout.table_count > MAX_TABLES)
-        report_damage(segment->index, "A segment's root disagrees with the metapage.");
-    segment_visit(segment, &root->codes, &(ItemRun){0, segment->info.rows}, 1, add_rows, &expected);
-    mih_verify_planes(segment);
+    verify_stored_codes(segment);
+    if (root->layout.bits != segment->info.width || root->layout.table_count > MAX_TABLES)
+        report_damage(segment->index, "A segment's hash tables disagree with the metapage.");
+    segment_visit(segment, &root->stored.codes, &(ItemRun){0, segment->info.rows}, 1, add_rows,
+                  &expected);
 
     for (uint32 table = 0; table < root->layout.table_count; table++) {
         uint64 sum = 0;

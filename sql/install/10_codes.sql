@@ -83,6 +83,12 @@ COMMENT ON FUNCTION hamming_within(bigint, record) IS 'implements the <~@ operat
 CREATE OPERATOR <~@ (LEFTARG = bigint, RIGHTARG = record, FUNCTION = hamming_within);
 COMMENT ON OPERATOR <~@ (bigint, record) IS 'lies within ROW(center, radius) by Hamming distance';
 
+CREATE FUNCTION jaccard_within(bit, record) RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION jaccard_within IS 'implements the <%@ operator';
+CREATE OPERATOR <%@ (LEFTARG = bit, RIGHTARG = record, FUNCTION = jaccard_within);
+COMMENT ON OPERATOR <%@ (bit, record) IS 'lies within ROW(center, radius) by Jaccard distance';
+
 -- Making codes.
 
 CREATE FUNCTION code64(numeric) RETURNS bigint

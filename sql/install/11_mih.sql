@@ -1,7 +1,7 @@
 CREATE FUNCTION mih_handler(internal) RETURNS index_am_handler AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION mih_handler IS 'implements the mih index method';
 CREATE ACCESS METHOD mih TYPE INDEX HANDLER mih_handler;
-COMMENT ON ACCESS METHOD mih IS 'exact Hamming search by multi-index hashing';
+COMMENT ON ACCESS METHOD mih IS 'exact search of binary codes';
 
 CREATE FUNCTION mih_bit_class(internal) RETURNS internal AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION mih_bit_class IS 'implements bit_hamming_ops';
@@ -35,3 +35,12 @@ CREATE OPERATOR CLASS bigint_hamming_ops DEFAULT FOR TYPE bigint USING mih AS
     FUNCTION 1 mih_int8_class(internal);
 COMMENT ON OPERATOR CLASS bigint_hamming_ops USING mih IS 'Hamming distance on bigint';
 COMMENT ON OPERATOR FAMILY bigint_hamming_ops USING mih IS 'Hamming distance on bigint';
+
+CREATE FUNCTION mih_jaccard_class(internal) RETURNS internal AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION mih_jaccard_class IS 'implements bit_jaccard_ops';
+CREATE OPERATOR CLASS bit_jaccard_ops FOR TYPE bit USING mih AS
+    OPERATOR 1 @extschema:vector@.<%> (bit, bit) FOR ORDER BY float_ops,
+    OPERATOR 2 <%@ (bit, record),
+    FUNCTION 1 mih_jaccard_class(internal);
+COMMENT ON OPERATOR CLASS bit_jaccard_ops USING mih IS 'Jaccard (Tanimoto) distance on bit';
+COMMENT ON OPERATOR FAMILY bit_jaccard_ops USING mih IS 'Jaccard (Tanimoto) distance on bit';

@@ -31,8 +31,10 @@ static void fill_code(uint64_t *code, uint32_t bits, Density density) {
 
 static void add_block(PlaneSums *sums, const char *block, uint32_t bits, const uint64_t *query) {
     const uint32_t *chosen;
-    uint32_t count = plane_sums_choose(sums, query, &chosen);
+    uint32_t count;
 
+    plane_sums_set_query(sums, query);
+    count = plane_sums_chosen(sums, &chosen);
     for (uint32_t plane = 0; plane < weight_planes(bits); plane++)
         plane_sums_load(sums, LINES, plane, block + (bit_planes(bits) + plane) * PLANE_BYTES);
     for (uint32_t done = 0; done < count; done += PLANES_AT_ONCE) {

@@ -1,0 +1,101 @@
+/*
+ * jaccard_search.c: feeding the core Jaccard search from an index's parts.
+ */
+#include "mih/jaccard.h"
+
+#include "core/host.h"
+#include "mih/stream.h"
+
+/* In a segment that has no planes. */
+#define STRETCH_ROWS 256
+
+typedef struct Searcher {
+    Stream stream;
+    JaccardSearch *search;
+    const Segment *reading;
+} Searcher;
+
+static uint32 line_limit(void *context, ItemRun line) {
+    const Searcher *searcher = context;
+
+    return jaccard_hamming_limit(searcher->search,
+                                 weight_of_row(searcher->reading, line.first + line.count - 1));
+}
+
+static void offer_line(void *context, uint32 first_row, const NearCode *near, uint32 count) {
+    const Searcher *searcher = context;
+    const JaccardRoot *root = searcher->reading->cache->root;
+    uint32 weight = weight_of_row(searcher->reading, first_row);
+
+    for (uint32 i = 0; i < count; i++) {
+        uint32 row = first_row + near[i].index;
+
+        while (weight < searcher->reading->info.width && root->rows_up_to[weight] <= row)
+            weight++;
+        jaccard_offer(searcher->search, row, weight, near[i].distance);
+    }
+}
+
+static void offer_codes(void *context, int run, uint32 first, uint32 count, const void *codes) {
+    const Searcher *searcher = context;
+
+    searcher->stream.scope->work->scanned += count;
+    jaccard_offer_codes(searcher->search, first, count, codes);
+}
+
+static void read_stretch(void *context, const Stretch *stretch) {
+    Searcher *searcher = context;
+    const Part *part = &searcher->stream.scope->parts[stretch->source];
+    ItemRun rows = {stretch->first_row, stretch->rows};
+
+    searcher->reading = part->segment;
+    if (has_planes(part))
+        scan_planes(part->segment, rows, stream_plane_sums(&searcher->stream),
+                    &(LineReader){line_limit, offer_line, searcher});
+    else
+        visit_codes(part, rows, offer_codes, searcher);
+}
+
+static uint32 stretch_rows(const Part *part) {
+    if (part->segment == NULL)
+        return part->rows;
+    return has_planes(part) ? block_rows(stored_codes(part->segment)) : STRETCH_ROWS;
+}
+
+static size_t next_hits(Stream *stream, const MihHit **hits) {
+    return jaccard_search_next(((Searcher *)stream)->search, hits);
+}
+
+void *jaccard_open_searcher(const SearchScope *scope) {
+    Searcher *searcher = palloc0(sizeof(Searcher));
+    size_t count = 0;
+    Stretch *stretches, *stretch;
+
+    for (int i = 0; i < scope->part_count; i++)
+        count += DIVIDE_UP(scope->parts[i].rows, stretch_rows(&scope->parts[i]));
+    stretch = stretches = host_alloc(count * sizeof(Stretch));
+    for (int i = 0; i < scope->part_count; i++) {
+        const Part *part = &scope->parts[i];
+
+        for (uint32 first = 0; first < part->rows; first += stretch_rows(part), stretch++) {
+            *stretch =
+                (Stretch){first, Min(part->rows - first, stretch_rows(part)), 0, part->width, i};
+            if (part->segment != NULL) {
+                stretch->lightest = weight_of_row(part->segment, first);
+                stretch->heaviest = weight_of_row(part->segment, first + stretch->rows - 1);
+            }
+        }
+    }
+    searcher->stream = (Stream){scope, CurrentMemoryContext, next_hits};
+    searcher->search =
+        jaccard_search_create(scope->width, stretches, count, read_stretch, searcher);
+    return searcher;
+}
+
+void jaccard_start_search(void *context, const SearchQuery *query) {
+    Searcher *searcher = context;
+    Stream *stream = &searcher->stream;
+
+    if (stream_start(stream, query, 1))
+        jaccard_search_start(searcher->search, stream->code, stream->radius, query->ordered);
+}

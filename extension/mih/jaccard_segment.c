@@ -1,0 +1,103 @@
+/*
+ * jaccard_segment.c: writing and checking a segment whose rows are sorted by weight.
+ */
+#include "mih/jaccard.h"
+
+#include "storage/shuffle.h"
+
+uint32 weight_of_row(const Segment *segment, uint32 row) {
+    const JaccardRoot *root = segment->cache->root;
+    uint32 low = 0, high = segment->info.width;
+
+    while (low < high) {
+        uint32 middle = (low + high) / 2;
+
+        if (root->rows_up_to[middle] > row)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static uint32 step_of(uint32 bits, uint32 hamming, uint32 weights) {
+    return (uint32)(jaccard_distance(hamming, weights) * DISTANCE_STEPS);
+}
+
+/* Sets each weight's first place. */
+static void count_weights(const SegmentBuild *build, uint32 *places) {
+    size_t words = code_words(build->width);
+    uint32 rows = 0;
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++)
+        for (uint32 i = 0; i < batch.count; i++)
+            places[code_weight((const uint64 *)batch.entries + i * words, words)]++;
+    for (uint32 weight = 0; weight <= build->width; weight++) {
+        uint32 count = places[weight];
+
+        places[weight] = rows;
+        rows += count;
+    }
+}
+
+/* A record is a code and then its TID. Moves each weight's place on to its end. */
+static void place_rows(const SegmentBuild *build, uint32 *places, Shuffle *shuffle) {
+    size_t code_bytes = code_entry_bytes(build->width);
+    char record[MAX_CODE_BITS / 8 + sizeof(ItemPointerData)];
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++)
+        for (uint32 i = 0; i < batch.count; i++) {
+            uint32 place;
+
+            memcpy(record, batch.entries + i * code_bytes, code_bytes);
+            memcpy(record + code_bytes, &batch.tids[i], sizeof(ItemPointerData));
+            place = places[code_weight(record, code_words(build->width))]++;
+            shuffle_put(shuffle, &place, record, 1);
+        }
+}
+
+void jaccard_build(const SegmentBuild *build) {
+    size_t root_bytes = offsetof(JaccardRoot, rows_up_to) + (build->width + 1) * sizeof(uint32);
+    JaccardRoot *root = palloc0(root_bytes);
+    uint32 rows = spool_count(build->entries), written = 0;
+    uint32 code_bytes = code_entry_bytes(build->width);
+    uint32 record_bytes = code_bytes + sizeof(ItemPointerData);
+    Shuffle *shuffle;
+    CodeWriter *writer;
+    const char *record;
+
+    build_progress(build, PHASE_TRAINING, 0, rows);
+    measure_distances(build, &root->stored, step_of);
+    count_weights(build, root->rows_up_to);
+    shuffle = shuffle_create(record_bytes, rows, build->memory_bytes);
+    place_rows(build, root->rows_up_to, shuffle);
+
+    writer = codes_begin(build, &root->stored);
+    for (uint32 count; (count = shuffle_next(shuffle, &record)) > 0; written += count) {
+        build_progress(build, PHASE_WRITING, written, rows);
+        for (uint32 i = 0; i < count; i++, record += record_bytes)
+            codes_add(writer, (const ItemPointerData *)(record + code_bytes), record);
+    }
+    codes_end(writer);
+    shuffle_destroy(shuffle);
+    segment_set_root(build->writer, root, root_bytes);
+}
+
+static void check_weights(void *context, int run, uint32 first, uint32 count, const void *codes) {
+    const Segment *segment = context;
+    size_t words = code_words(segment->info.width);
+
+    for (uint32 i = 0; i < count; i++)
+        if (code_weight((const uint64 *)codes + i * words, words) !=
+            weight_of_row(segment, first + i))
+            report_damage(segment->index,
+                          "A segment's codes are not in the order of their weights.");
+}
+
+void jaccard_verify(const Segment *segment) {
+    verify_stored_codes(segment);
+    segment_visit(segment, &stored_codes(segment)->codes, &(ItemRun){0, segment->info.rows}, 1,
+                  check_weights, (void *)segment);
+}

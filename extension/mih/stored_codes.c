@@ -1,0 +1,232 @@
+/*
+ * stored_codes.c: writing, checking and scanning a segment's codes and their bit planes.
+ */
+#include "mih/stored_codes.h"
+
+#include <math.h>
+
+#include "core/host.h"
+
+/* Less than this fills too little of a page to repay its pin. */
+#define FEWEST_ROWS 2048
+#define FEWEST_WORDS 32768
+
+/* A block is transposed in memory. */
+#define MAX_BLOCK_BYTES ((size_t)4 * 1024 * 1024)
+
+#define ROWS_AT_ONCE 64
+#define SAMPLE_SEED 2
+
+StaticAssertDecl(PLANES_AT_ONCE <= MAX_ITEMS_TOGETHER, "planes are read together");
+
+struct CodeWriter {
+    const SegmentBuild *build;
+    const StoredCodes *stored;
+    ArrayWriter *codes;
+    ArrayWriter *planes; /* NULL if there are none */
+    char *block;
+    uint32 written;
+    uint32 waiting;
+    ItemPointerData tids[ROWS_AT_ONCE];
+    uint64 words[FLEXIBLE_ARRAY_MEMBER];
+};
+
+uint32 code_entry_bytes(uint32 bits) {
+    return code_words(bits) * sizeof(uint64);
+}
+
+static size_t block_bytes(const StoredCodes *stored, uint32 bits) {
+    return (size_t)planes_in_block(bits) * stored->planes.item_bytes;
+}
+
+CodeWriter *codes_begin(const SegmentBuild *build, StoredCodes *stored) {
+    uint32 rows = spool_count(build->entries);
+    uint32 code_bytes = code_entry_bytes(build->width);
+    uint32 planes = planes_in_block(build->width);
+    uint32 lines = DIVIDE_UP(rows, LINE_ROWS);
+    uint32 blocks = DIVIDE_UP(lines, Min(MAX_BLOCK_BYTES / planes / LINE_BYTES, MAX_PLANE_LINES));
+    uint32 plane_bytes = DIVIDE_UP(lines, blocks) * LINE_BYTES;
+    CodeWriter *writer = palloc0(sizeof(CodeWriter) + (size_t)ROWS_AT_ONCE * code_bytes);
+
+    writer->build = build;
+    writer->stored = stored;
+    writer->codes = array_begin(build->writer, code_bytes, rows, &stored->codes);
+    if (rows >= FEWEST_ROWS && (uint64)rows * code_words(build->width) >= FEWEST_WORDS) {
+        writer->planes =
+            array_begin(build->writer, plane_bytes,
+                        (uint64)DIVIDE_UP(rows, plane_bytes * 8) * planes, &stored->planes);
+        writer->block = palloc0(block_bytes(stored, build->width));
+    }
+    return writer;
+}
+
+static void write_waiting_rows(CodeWriter *writer) {
+    const StoredCodes *stored = writer->stored;
+    uint32 bits = writer->build->width;
+    uint32 first = writer->written, count = writer->waiting;
+
+    writer->written += count;
+    writer->waiting = 0;
+    segment_add_tids(writer->build->writer, writer->tids, count);
+    array_add(writer->codes, writer->words, count);
+    if (writer->planes == NULL)
+        return;
+    planes_store(writer->words, first % block_rows(stored), count, bits, stored->planes.item_bytes,
+                 writer->block);
+    if (writer->written % block_rows(stored) == 0 || writer->written == stored->codes.count) {
+        array_add(writer->planes, writer->block, planes_in_block(bits));
+        memset(writer->block, 0, block_bytes(stored, bits));
+    }
+}
+
+void codes_add(CodeWriter *writer, const ItemPointerData *tid, const void *code) {
+    size_t code_bytes = writer->stored->codes.item_bytes;
+
+    memcpy((char *)writer->words + writer->waiting * code_bytes, code, code_bytes);
+    writer->tids[writer->waiting++] = *tid;
+    if (writer->waiting == ROWS_AT_ONCE)
+        write_waiting_rows(writer);
+}
+
+void codes_end(CodeWriter *writer) {
+    if (writer->waiting > 0)
+        write_waiting_rows(writer);
+    array_end(writer->codes);
+    if (writer->planes != NULL) {
+        array_end(writer->planes);
+        pfree(writer->block);
+    }
+    pfree(writer);
+}
+
+/* The work grows with the square of the codes compared, so it is held in line with the rows. */
+void measure_distances(const SegmentBuild *build, StoredCodes *stored,
+                       uint32 (*step_of)(uint32 bits, uint32 hamming, uint32 weights)) {
+    uint32 rows = spool_count(build->entries);
+    uint32 bits = build->width;
+    size_t words = code_words(bits);
+    uint32 size =
+        Min(Min(rows, bits <= 4096 ? MAX_FILTERED_CODES : 256), (uint32)sqrt(8.0 * rows) + 2);
+    uint64 *sample = palloc(sizeof(uint64) * size * words);
+    double pairs = Max(size * (size - 1) / 2, 1);
+    uint32 tally[DISTANCE_STEPS + 1] = {0};
+    uint32 weights[MAX_FILTERED_CODES];
+    NearCode near[MAX_FILTERED_CODES];
+    uint32 within = 0;
+
+    spool_sample(build->entries, size, SAMPLE_SEED, sample);
+    for (uint32 i = 0; i < size; i++) {
+        weights[i] = code_weight(sample + i * words, words);
+        for (uint32 n = hamming_filter(sample, i, words, sample + i * words, bits, near); n-- > 0;)
+            tally[step_of(bits, near[n].distance, weights[i] + weights[n])]++;
+    }
+    for (int step = 0; step <= DISTANCE_STEPS; step++) {
+        within += tally[step];
+        stored->share_within[step] = (float)(within / pairs);
+    }
+    pfree(sample);
+}
+
+void read_codes(const Segment *segment, uint32 first, uint32 count, void *codes) {
+    segment_copy(segment, &stored_codes(segment)->codes, first, count, codes);
+}
+
+void visit_codes(const Part *part, ItemRun rows, ItemVisitor visit, void *context) {
+    if (part->segment == NULL)
+        visit(context, 0, rows.first, rows.count,
+              part->tail->entries + (size_t)rows.first * code_entry_bytes(part->width));
+    else
+        segment_visit(part->segment, &stored_codes(part->segment)->codes, &rows, 1, visit, context);
+}
+
+static void verify_planes(const Segment *segment) {
+    const StoredCodes *stored = stored_codes(segment);
+    uint32 bits = segment->info.width;
+    uint32 planes = planes_in_block(bits);
+    size_t bytes = block_bytes(stored, bits);
+    char *found = palloc(bytes), *expected = palloc(bytes);
+    uint64 *codes = palloc((size_t)block_rows(stored) * stored->codes.item_bytes);
+
+    for (uint32 first = 0; first < segment->info.rows; first += block_rows(stored)) {
+        uint32 count = Min(segment->info.rows - first, block_rows(stored));
+
+        memset(expected, 0, bytes);
+        read_codes(segment, first, count, codes);
+        planes_store(codes, 0, count, bits, stored->planes.item_bytes, expected);
+        segment_copy(segment, &stored->planes, (uint64)first / block_rows(stored) * planes, planes,
+                     found);
+        if (memcmp(found, expected, bytes) != 0)
+            report_damage(segment->index, "A segment's bit planes disagree with its codes.");
+    }
+    pfree(codes);
+    pfree(expected);
+    pfree(found);
+}
+
+void verify_stored_codes(const Segment *segment) {
+    const StoredCodes *stored = stored_codes(segment);
+
+    if (stored->codes.count != segment->info.rows ||
+        stored->codes.item_bytes != code_entry_bytes(segment->info.width))
+        report_damage(segment->index, "A segment's root disagrees with the metapage.");
+    if (stored->planes.count > 0)
+        verify_planes(segment);
+}
+
+typedef struct PlaneBlock {
+    PlaneSums *sums;
+    uint32 lines;
+    uint32 first_weight; /* its position among the planes */
+} PlaneBlock;
+
+static void load_weights(void *context, int run, uint32 first, uint32 count, const void *planes) {
+    const PlaneBlock *block = context;
+
+    for (uint32 i = 0; i < count; i++)
+        plane_sums_load(block->sums, block->lines, first + i - block->first_weight,
+                        (const char *)planes + (size_t)i * block->lines * LINE_BYTES);
+}
+
+static void add_planes(void *sums, const void *const *planes, int count) {
+    plane_sums_add(sums, planes, count);
+}
+
+static void sum_block(const Segment *segment, uint32 number, PlaneSums *sums) {
+    const SegmentArray *planes = &stored_codes(segment)->planes;
+    uint32 bits = segment->info.width;
+    uint32 first_plane = number * planes_in_block(bits);
+    PlaneBlock block = {sums, planes->item_bytes / LINE_BYTES, first_plane + bit_planes(bits)};
+    const uint32 *chosen;
+    uint32 chosen_count = plane_sums_chosen(sums, &chosen);
+
+    segment_visit(segment, planes, &(ItemRun){block.first_weight, weight_planes(bits)}, 1,
+                  load_weights, &block);
+    for (uint32 done = 0; done < chosen_count; done += PLANES_AT_ONCE) {
+        uint32 positions[PLANES_AT_ONCE];
+        int count = (int)Min(chosen_count - done, PLANES_AT_ONCE);
+
+        for (int i = 0; i < count; i++)
+            positions[i] = first_plane + chosen[done + i];
+        segment_visit_together(segment, planes, positions, count, add_planes, sums);
+    }
+}
+
+void scan_planes(const Segment *segment, ItemRun rows, PlaneSums *sums, const LineReader *reader) {
+    uint32 per_block = block_rows(stored_codes(segment));
+    NearCode near[LINE_ROWS];
+
+    for (uint32 done = 0; done < rows.count; done += LINE_ROWS) {
+        ItemRun line = {rows.first + done, Min(rows.count - done, LINE_ROWS)};
+        uint32 found;
+
+        if (line.first % per_block == 0)
+            sum_block(segment, line.first / per_block, sums);
+        found = plane_sums_filter(sums, line.first % per_block / LINE_ROWS,
+                                  reader->limit(reader->context, line), near);
+        while (found > 0 && near[found - 1].index >= line.count)
+            found--;
+        if (found > 0)
+            reader->take(reader->context, line.first, near, found);
+    }
+    segment->work->scanned += rows.count;
+}

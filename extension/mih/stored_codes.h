@@ -1,0 +1,66 @@
+/*
+ * stored_codes.h: what the root of every mih segment begins with, for either distance.
+ *
+ * The codes stand in row order, and once more as bit planes, of which a flat scan reads at most
+ * half.
+ */
+#ifndef PGSIEVE_MIH_STORED_CODES_H
+#define PGSIEVE_MIH_STORED_CODES_H
+
+#include "core/planes.h"
+#include "storage/view.h"
+
+#define DISTANCE_STEPS 256
+
+typedef struct StoredCodes {
+    SegmentArray codes;
+    SegmentArray planes; /* block by block, each plane one item; none in a small segment */
+
+    /* For the planner: the share of pairs of codes within each step of the distance. */
+    float share_within[DISTANCE_STEPS + 1];
+} StoredCodes;
+
+static inline const StoredCodes *stored_codes(const Segment *segment) {
+    return segment->cache->root;
+}
+
+static inline bool has_planes(const Part *part) {
+    return part->segment != NULL && stored_codes(part->segment)->planes.count > 0;
+}
+
+static inline uint32 block_rows(const StoredCodes *stored) {
+    return stored->planes.item_bytes * 8;
+}
+
+typedef struct CodeWriter CodeWriter;
+
+/* The order in which rows are added is the segment's. Codes need no alignment. */
+CodeWriter *codes_begin(const SegmentBuild *build, StoredCodes *stored);
+void codes_add(CodeWriter *writer, const ItemPointerData *tid, const void *code);
+void codes_end(CodeWriter *writer);
+
+/* Fills share_within. `step_of` is given two codes' Hamming distance and their total weight. */
+void measure_distances(const SegmentBuild *build, StoredCodes *stored,
+                       uint32 (*step_of)(uint32 bits, uint32 hamming, uint32 weights));
+
+uint32 code_entry_bytes(uint32 bits);
+void read_codes(const Segment *segment, uint32 first, uint32 count, void *codes);
+void verify_stored_codes(const Segment *segment);
+
+/* Shows `visit` consecutive rows of a segment or of the tail. */
+void visit_codes(const Part *part, ItemRun rows, ItemVisitor visit, void *context);
+
+/* The most lines that a plane may have, for plane_sums_create. */
+#define MAX_PLANE_LINES (PAYLOAD_BYTES / LINE_BYTES)
+
+/* Takes the rows of a line that lie within the Hamming distance that it asks for. */
+typedef struct LineReader {
+    uint32 (*limit)(void *context, ItemRun line);
+    void (*take)(void *context, uint32 first_row, const NearCode *near, uint32 count);
+    void *context;
+} LineReader;
+
+/* Scans whole blocks, for the query that `sums` was last set to. */
+void scan_planes(const Segment *segment, ItemRun rows, PlaneSums *sums, const LineReader *reader);
+
+#endif

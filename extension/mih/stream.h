@@ -1,0 +1,38 @@
+/*
+ * stream.h: what searches by either distance share: reading the query, and turning hits into TIDs.
+ */
+#ifndef PGSIEVE_MIH_STREAM_H
+#define PGSIEVE_MIH_STREAM_H
+
+#include "am/method.h"
+#include "core/mih_pool.h"
+#include "core/planes.h"
+
+/* A searcher begins with this. */
+typedef struct Stream {
+    const SearchScope *scope;
+    MemoryContext memory;
+    size_t (*next_hits)(struct Stream *stream, const MihHit **hits);
+
+    const uint64 *code;
+    double radius;
+    bool recheck;
+    PlaneSums *plane_sums; /* made on first use */
+    bool sums_know_query;
+    int batch_size;
+    const MihHit *hits; /* found, and not yet turned into TIDs */
+    size_t hit_count;
+} Stream;
+
+/* The argument that a search goes by: the ordering's, or the smallest ball's center. */
+const Argument *query_center(const SearchQuery *query);
+
+/* Sets the code and the radius, at most `farthest`. Returns false if no row can match. */
+bool stream_start(Stream *stream, const SearchQuery *query, double farthest);
+
+bool stream_next_matches(void *stream, Matches *matches);
+
+/* Set to the stream's query. */
+PlaneSums *stream_plane_sums(Stream *stream);
+
+#endif
