@@ -1,7 +1,9 @@
 """What the Python client adds to its own SQL, and its loading beside pgvector-python's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from time import thread_time
+from typing import Any
 
 import numpy as np
 from pgvector import Bit
@@ -9,10 +11,17 @@ from pgvector.psycopg import register_vector
 
 import pgsieve
 from bench import datasets
-from bench.harness import Session, console, race, seconds
+from bench.harness import Rows, Session, console, race, seconds, show_time
 
 K = 10
 SEARCHED_ROWS = 100_000
+SINGLE_QUERIES = 200
+
+Converter = Callable[[Any], object]
+
+
+def as_bit(code: np.ndarray) -> Bit:
+    return Bit(code.tobytes())
 
 
 def show_overhead(work: str, times: dict[str, float], queries: int, target: str) -> None:
@@ -25,36 +34,53 @@ def show_overhead(work: str, times: dict[str, float], queries: int, target: str)
 
 
 def compare_searches(
-    session: Session, name: str, kind: object, distance: str, as_parameter: Callable, radius: float
+    session: Session,
+    name: str,
+    kind: pgsieve.Codes | pgsieve.Vectors,
+    distance: str,
+    as_parameter: Converter,
+    radius: float,
 ) -> None:
     """`distance` has {} for the query. By hand, parameters are converted off the clock."""
     data = datasets.load(name)
     base, queries = data["base"][:SEARCHED_ROWS], data["queries"]
     with session.connect() as connection:
         register_vector(connection)
-        table = pgsieve.connect(connection).create_table(f"client_{name}", kind, index=False)
-        table.add(range(len(base)), base)
+        connection.execute("DROP TABLE IF EXISTS searched")
+        db = pgsieve.connect(connection, progress=False)
+        table = db.create_table("searched", kind, columns={"tenant": int}, index=False)
+        table.add(range(len(base)), base, tenant=np.arange(len(base)) % 2)
         table.create_index()
-        connection.execute(f"VACUUM client_{name}")
+        connection.execute("VACUUM searched")
         parameters = [as_parameter(query) for query in queries]
 
-        def fetch(sql: str, parameter: object) -> list:
-            return connection.execute(sql, [parameter], prepare=True, binary=True).fetchall()
+        def fetch(sql: str, *values: object) -> Rows:
+            return connection.execute(sql, values, prepare=True, binary=True).fetchall()
 
-        select = f"SELECT id, {distance} FROM client_{name}"
-        nearest, within = f"{select} ORDER BY 2 LIMIT {K}", f"{select} WHERE {distance} <= {radius}"
-        one = nearest.format("%b")
-        if [row[0] for row in fetch(one, parameters[0])] != table.nearest(queries[0]).ids.tolist():
-            raise RuntimeError("the client and the SQL disagree")
-        contenders = {
-            "client": lambda: [table.nearest(query, K) for query in queries[:200]],
-            "by hand": lambda: [fetch(one, parameter) for parameter in parameters[:200]],
-        }
-        show_overhead(f"{name}, one query, k = {K}", race(contenders, 21), 200, "+30 µs")
+        def one_by_one(work: str, sql: str, *values: object, **options: Any) -> None:  # noqa: ANN401
+            found = table.nearest(queries[0], K, **options).ids.tolist()
+            if found != [row[0] for row in fetch(sql, parameters[0], *values)]:
+                raise RuntimeError("the client and the SQL disagree")
+            contenders = {
+                "client": lambda: [
+                    table.nearest(q, K, **options) for q in queries[:SINGLE_QUERIES]
+                ],
+                "by hand": lambda: [fetch(sql, q, *values) for q in parameters[:SINGLE_QUERIES]],
+            }
+            show_overhead(f"{name}, {work}", race(contenders, 21), SINGLE_QUERIES, "+30 µs")
+
+        select, top = f"SELECT id, {distance} FROM searched", f"ORDER BY 2 LIMIT {K}"
+        one_by_one("one query", f"{select} {top}".format("%b"))
+        filtered = f"{select} WHERE tenant = %b {top}".format("%b")
+        one_by_one("one query, filtered", filtered, 1, where={"tenant": 1})
 
         for work, sql, search in [
-            (f"k = {K}", nearest, partial(table.nearest, queries, K)),
-            (f"radius {radius}", within, partial(table.within, queries, radius)),
+            (f"k = {K}", f"{select} {top}", partial(table.nearest, queries, K)),
+            (
+                f"radius {radius}",
+                f"{select} WHERE {distance} <= {radius}",
+                partial(table.within, queries, radius),
+            ),
         ]:
             batch = (
                 "SELECT n, hit.* FROM unnest(%b) WITH ORDINALITY AS q (query, n), "
@@ -65,7 +91,6 @@ def compare_searches(
 
 
 def code_searches(session: Session) -> None:
-    as_bit = lambda code: Bit(code.tobytes())  # noqa: E731
     compare_searches(session, "lsh128", pgsieve.Codes(128), "code <~> {}", as_bit, 12)
 
 
@@ -75,37 +100,58 @@ def vector_searches(session: Session) -> None:
 
 
 def compare_loading(
-    session: Session, name: str, rows: int, sql_type: str, as_parameter: Callable, key: str
+    session: Session, work: str, values: Sequence[Any], columns: str, as_parameter: Converter
 ) -> None:
-    values = datasets.load(name)["base"][:rows]
+    """Also shows the least that any client could take: the time to send the finished bytes."""
+    copy_in = "COPY loaded FROM STDIN (FORMAT binary)"
     with session.connect() as connection:
         register_vector(connection)
-        connection.execute(f"CREATE TABLE loaded (id bigint {key}, value {sql_type})")
+        connection.execute(f"CREATE TABLE loaded ({columns})")
         table = pgsieve.connect(connection, progress=False).table("loaded")
+        types = [field.type_code for field in connection.execute("TABLE loaded").description or []]
 
         def row_by_row() -> None:
-            with connection.cursor().copy("COPY loaded FROM STDIN (FORMAT binary)") as copy:
-                copy.set_types(["bigint", sql_type.partition("(")[0]])
+            with connection.cursor().copy(copy_in) as copy:
+                copy.set_types(types)
                 for number, value in enumerate(values):
                     copy.write_row([number, as_parameter(value)])
 
-        def timed(load: Callable[[], None]) -> float:
+        row_by_row()
+        with connection.cursor().copy("COPY loaded TO STDOUT (FORMAT binary)") as copy:
+            encoded = b"".join(copy)
+
+        def send_bytes() -> None:
+            with connection.cursor().copy(copy_in) as copy:
+                copy.write(memoryview(encoded))
+
+        def timed(load: Callable[[], None]) -> tuple[float, float]:
             connection.execute("TRUNCATE loaded")
             connection.execute("CHECKPOINT")
-            return seconds(load)
+            start = thread_time()
+            return seconds(load), thread_time() - start
 
-        by_client = partial(table.add, range(len(values)), values)
-        ours, theirs = np.median([(timed(by_client), timed(row_by_row)) for _ in range(3)], axis=0)
+        loads = [partial(table.add, range(len(values)), values), row_by_row, send_bytes]
+        ours, theirs, floor = np.median([list(map(timed, loads)) for _ in range(5)], axis=0)
         connection.execute("DROP TABLE loaded")
-    work = f"load {len(values):,} × {sql_type}{key and ', primary key'}"
-    session.compare(work, ours, {"pgvector-python": theirs}, target=3)
+    session.compare(f"load {len(values):,} {work}", ours[0], {"pgvector-python": theirs[0]}, 3)
+    console.print(
+        f"  finished bytes: {show_time(floor[0])}; {theirs[1] / ours[1]:.1f}× less CPU in Python",
+        highlight=False,
+    )
 
 
 def loading(session: Session) -> None:
-    for key in ("", "PRIMARY KEY"):
-        compare_loading(session, "lsh128", 1_000_000, "bit(128)", lambda c: Bit(c.tobytes()), key)
-        compare_loading(session, "sift", 200_000, "vector(128)", lambda vector: vector, key)
-        compare_loading(session, "text", 100_000, "vector(384)", lambda vector: vector, key)
+    codes = datasets.load("lsh128")["base"]
+    compare_loading(session, "codes", codes, "id bigint, code bit(128)", as_bit)
+    keyed = "id bigint PRIMARY KEY, code bit(128)"
+    compare_loading(session, "codes, primary key", codes, keyed, as_bit)
+    in_hex = [code.tobytes().hex() for code in codes]
+    columns = "id bigint, code bit(128)"
+    compare_loading(session, "codes in hex", in_hex, columns, lambda h: Bit(bytes.fromhex(h)))
+    for name, rows in ("sift", 200_000), ("text", 100_000):
+        vectors = datasets.load(name)["base"][:rows].astype(np.float32)
+        columns = f"id bigint, embedding vector({vectors.shape[1]})"
+        compare_loading(session, f"× vector({vectors.shape[1]})", vectors, columns, lambda v: v)
 
 
 CASES = [code_searches, vector_searches, loading]

@@ -26,11 +26,12 @@ def read_hashes(file: Path) -> dict[str, str]:
     """From FILE:LINE to that line's hex hash. Other fields, headings and comments are ignored."""
     hashes: dict[str, str] = {}
     for number, line in enumerate(file.read_text("utf-8-sig").split("\n"), 1):
-        fields = line.partition("#")[0]
-        found = re.findall(r"(?<![0-9a-f])[0-9a-f]{33,}", fields.lower())
-        if len(found) == 1 and len(found[0]) == 64:
+        if line.lstrip().startswith("#") or not re.search(r"\w", line):
+            continue
+        runs = re.findall("[0-9a-f]{16,}", line.lower())
+        if len(found := [digits for digits in runs if len(digits) == 64]) == 1:
             hashes[f"{file}:{number}"] = found[0]
-        elif found or (hashes and re.search(r"\w", fields)):
+        elif runs or hashes:
             raise ValueError(f"{file}:{number} must hold one hash of 64 hex digits: {line!r}")
     if not hashes:
         raise ValueError(f"{file} holds no hash of 64 hex digits")

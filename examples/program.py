@@ -1,5 +1,6 @@
 """What the examples share as command-line programs."""
 
+import csv
 import sys
 from typing import Annotated
 
@@ -15,5 +16,5 @@ def run(app: typer.Typer) -> None:
     """Bad input ends the program with a message, not a traceback."""
     try:
         app()
-    except (OSError, PgsieveError, ValueError, psycopg.Error) as error:
+    except (OSError, PgsieveError, ValueError, csv.Error, psycopg.Error) as error:
         sys.exit(f"error: {error}")

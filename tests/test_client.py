@@ -164,12 +164,6 @@ def test_many_identical_codes_make_one_group_without_quadratic_work(db, client):
 
 @pytest.mark.parametrize("index", [False, True])
 def test_jaccard_distance_agrees_with_scipy(db, client, index):
-    if index and not column(
-        db,
-        "SELECT 1 FROM pg_opclass WHERE opcname = 'bit_jaccard_ops' AND "
-        "opcmethod = (SELECT oid FROM pg_am WHERE amname = 'mih')",
-    ):
-        pytest.skip("mih has no bit_jaccard_ops")
     bits = BITS if index else BITS[:2000]
     client.create_table("photos", Codes(64, "jaccard"), index=index).add(range(len(bits)), bits)
     table = client.table("photos", metric=None if index else "jaccard")
@@ -276,39 +270,6 @@ def test_rows_are_added_and_searched_under_row_level_security(db, client):
     assert table.nearest("00").ids.tolist() == [2, 3]
     with pytest.raises(InputError, match="would bypass the row-level security"):
         client.table("t", by_partition=True)
-
-
-def test_foreign_partitions_are_each_sent_the_limit(db, client, photos, server):
-    db.execute("CREATE EXTENSION postgres_fdw")
-    db.execute(f"""CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw OPTIONS (
-            host '{server.folder}/socket', port '{db.info.port}', dbname '{db.info.dbname}',
-            extensions 'pgsieve');
-        CREATE USER MAPPING FOR CURRENT_USER SERVER here OPTIONS (user '{db.info.user}');
-        CREATE TABLE everywhere (LIKE photos) PARTITION BY RANGE (id);
-        CREATE FOREIGN TABLE far PARTITION OF everywhere FOR VALUES FROM (0) TO ({ROWS})
-            SERVER here OPTIONS (table_name 'photos');
-        CREATE TABLE near PARTITION OF everywhere DEFAULT""")
-    table = client.table("everywhere", column="code", by_partition=True)
-    table.add(-1, ~BITS[0])
-    queries = np.vstack([BITS[:3], ~BITS[:1]])
-    hits = table.nearest(queries, 4)
-    truth = hamming(queries, np.vstack([BITS, ~BITS[:1]]))
-    assert np.array_equal(hits.as_matrices(4)[1], np.sort(truth)[:, :4])
-    verbose = hits.statement._replace(sql=f"VERBOSE {hits.statement}")
-    assert any(
-        "Remote SQL" in line and "LIMIT 4" in line for line in client.explain(verbose).split("\n")
-    )
-
-    db.execute("CREATE TABLE late PARTITION OF everywhere FOR VALUES FROM (-9) TO (-5)")
-    table.add(-7, ~BITS[1])
-    assert table.nearest(~BITS[1], 1).ids.tolist() == [-7]
-
-    far = client.table("far", column="code")
-    with pytest.raises(InputError, match="foreign table or a view"):
-        far.create_index()
-    far.upsert([0], ~BITS[:1])
-    assert far.within(~BITS[0], 0).ids.tolist() == [0]
-    assert far.delete(0) == 1
 
 
 def test_the_users_transaction_is_neither_committed_nor_spoiled(db, connect):

@@ -107,6 +107,8 @@ def test_a_block_list_in_hex_catches_altered_pictures_and_every_near_hash(run, a
         Path("bad.csv").write_text(f"{lines[1]}\n{bad}")
         with pytest.raises(ValueError, match=r"bad\.csv:2 must hold one hash"):
             run(block_list, "load", "bad.csv")
+    Path("named.csv").write_text(f"photo#1.jpg,{lines[1]}\n# {lines[2]}")
+    assert run(block_list, "load", "named.csv") == ["loaded 1 hashes"]
 
 
 def test_tenants_find_only_their_own_present_documents(run, db):

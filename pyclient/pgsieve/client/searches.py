@@ -31,6 +31,8 @@ def nearest(
 
     For vectors it is approximate, at the index's recall or the given one. A recall of 1 is exact.
     """
+    if recall is not None and (layout.by_partition or layout.relation.kind == "f"):
+        raise InputError("recall does not reach other servers. Set it on each shard's own index.")
     return _search(layout, queries, whole_number(k, "k", 0), where, columns, recall=recall)
 
 
