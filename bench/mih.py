@@ -110,7 +110,7 @@ def hnsw(session: Session) -> None:
 
     # The peer gets a copy of the table, under the same name in a schema of its own.
     peer = Session(session.server)
-    peer.db.execute("CREATE SCHEMA peer; SET search_path = peer, public")
+    peer.db.execute("CREATE SCHEMA peer CREATE TABLE codes (); SET search_path = peer, public")
     load_codes(peer, base)
     create = "CREATE INDEX codes_hnsw ON codes USING hnsw (code bit_hamming_ops)"
     their_build = seconds(lambda: peer.db.execute(create))
