@@ -1,13 +1,14 @@
 /*
  * heap_prefetch.c: fetching a row costs the executor four cache misses in a row, which can overlap
- * once we know the buffer of its page. We note the buffers that the executor used before.
+ * once we know the buffer of its page. We note the buffers that earlier fetches used.
  *
- * A note may be stale or another page's, and nothing is pinned. That only wastes a prefetch.
+ * A note may be stale or another page's, and a prefetch pins nothing. That only wastes it.
  */
 #include "am/heap_prefetch.h"
 
 #include "access/heapam.h"
-#include "storage/buf_internals.h"
+
+#include "storage/recent.h"
 
 #define NOTES (1U << 18)
 #define PAGES_AT_ONCE 16
@@ -20,15 +21,23 @@ static Buffer *note_for(Relation heap, const ItemPointerData *tid) {
                   NOTES];
 }
 
-void remember_heap_page(IndexScanDesc descriptor) {
+/* The heap's own fetch does the same, and does nothing where it finds its page pinned already. */
+void pin_heap_page(IndexScanDesc descriptor) {
     Relation heap = descriptor->heapRelation;
+    IndexFetchHeapData *fetch = (IndexFetchHeapData *)descriptor->xs_heapfetch;
+    BlockNumber block = ItemPointerGetBlockNumber(&descriptor->xs_heaptid);
+    Buffer *note = note_for(heap, &descriptor->xs_heaptid);
+    Buffer earlier;
 
-    if (heap->rd_tableam == GetHeapamTableAmRoutine() && !RelationUsesLocalBuffers(heap)) {
-        Buffer buffer = ((IndexFetchHeapData *)descriptor->xs_heapfetch)->xs_cbuf;
-
-        if (BufferIsValid(buffer))
-            *note_for(heap, &descriptor->xs_heaptid) = buffer;
-    }
+    if (heap->rd_tableam != GetHeapamTableAmRoutine() || RelationUsesLocalBuffers(heap))
+        return;
+    earlier = fetch->xs_cbuf;
+    if (BufferIsValid(earlier) && BufferGetBlockNumber(earlier) == block)
+        return;
+    fetch->xs_cbuf = *note = read_buffer_near(heap, block, *note);
+    if (BufferIsValid(earlier))
+        ReleaseBuffer(earlier);
+    heap_page_prune_opt(heap, fetch->xs_cbuf);
 }
 
 static const ItemIdData *line_pointer(Buffer buffer, const ItemPointerData *tid) {

@@ -9,7 +9,7 @@
 /* Call before the executor is given matches->tids[next]. */
 void prefetch_heap_rows(IndexScanDesc descriptor, const Matches *matches, int next);
 
-/* Call after the executor has fetched xs_heaptid. */
-void remember_heap_page(IndexScanDesc descriptor);
+/* Pins the page of xs_heaptid on behalf of the executor, which is about to fetch that row. */
+void pin_heap_page(IndexScanDesc descriptor);
 
 #endif

@@ -86,6 +86,7 @@ typedef struct Method {
     SegmentFormat format;
     const char *width_unit; /* "bits" or "dimensions", for messages */
     bool searches_arrays;
+    bool has_exact_balls; /* a ball holds just where `distance <= radius` does, even for NaN */
     amoptions_function parse_options; /* NULL if it has no index options */
 
     /*

@@ -217,17 +217,15 @@ static ItemPointer next_tid(IndexScanDesc descriptor, ScanProgress *scan) {
 
 bool am_get_tuple(IndexScanDesc descriptor, ScanDirection direction) {
     ScanProgress *scan = descriptor->opaque;
-    ItemPointer tid;
+    ItemPointer tid = next_tid(descriptor, scan);
 
-    if (scan->next_match > 0)
-        remember_heap_page(descriptor);
-    tid = next_tid(descriptor, scan);
     if (tid == NULL)
         return false;
     prefetch_heap_rows(descriptor, &scan->matches, scan->next_match - 1);
     descriptor->xs_heaptid = *tid;
     descriptor->xs_recheck = scan->matches.recheck;
     descriptor->xs_recheckorderby = false;
+    pin_heap_page(descriptor);
     return true;
 }
 

@@ -42,12 +42,18 @@ static float next_ring_ns(const TableProgress *table) {
 }
 
 static uint32_t cheapest(const TableProgress *tables, uint32_t count) {
-    uint32_t best = 0;
+    uint64_t best = UINT64_MAX;
 
-    for (uint32_t table = 1; table < count; table++)
-        if (next_ring_ns(&tables[table]) < next_ring_ns(&tables[best]))
-            best = table;
-    return best;
+    /* Positive floats order as their bits do, and whole numbers compare without a branch. */
+    for (uint32_t table = 0; table < count; table++) {
+        union {
+            float ns;
+            uint32_t bits;
+        } cost = {next_ring_ns(&tables[table])};
+
+        best = LESSER(best, (uint64_t)cost.bits << 32 | table);
+    }
+    return (uint32_t)best;
 }
 
 static float one_ring_farther(const TableProgress *table, float key_ns) {

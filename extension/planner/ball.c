@@ -121,8 +121,15 @@ static Ball *make_ball(PlannerInfo *root, Oid ball_operator, RestrictInfo *origi
     ball->clause = makeNode(IndexClause);
     ball->clause->rinfo = original;
     ball->clause->indexquals = list_make1(make_simple_restrictinfo(root, derived));
-    ball->clause->lossy = true;
     return ball;
+}
+
+static bool has_exact_balls(const IndexOptInfo *info) {
+    Relation index = index_open(info->indexoid, NoLock);
+    bool exact = operator_class_of(index)->method->has_exact_balls;
+
+    index_close(index, NoLock);
+    return exact;
 }
 
 Ball *match_ball(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *clause) {
@@ -146,6 +153,7 @@ Ball *match_ball(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *clause) {
                                                    : strategy >= BTEqualStrategyNumber;
         Distance distance;
         Expr *radius;
+        Ball *ball;
 
         if (!limits_from_above || !match_distance(root, index, affine.inner, &distance) ||
             !is_fixed_during_scan(root, index, limit))
@@ -154,7 +162,10 @@ Ball *match_ball(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *clause) {
         if (affine.steps > 0)
             radius =
                 affine_radius(root, &affine, radius, get_func_namespace(get_opcode(ball_operator)));
-        return make_ball(root, ball_operator, clause, &distance, radius);
+        ball = make_ball(root, ball_operator, clause, &distance, radius);
+        ball->clause->lossy =
+            affine.steps > 0 || strategy != BTLessEqualStrategyNumber || !has_exact_balls(index);
+        return ball;
     }
     return NULL;
 }

@@ -18,7 +18,7 @@ typedef struct Distance {
 /* A clause that only rows within some radius of `center` can satisfy. */
 typedef struct Ball {
     Expr *center;
-    IndexClause *clause; /* lossy: the original clause still decides */
+    IndexClause *clause; /* where it is lossy, the original clause still decides */
 } Ball;
 
 bool match_distance(PlannerInfo *root, IndexOptInfo *index, Expr *expression, Distance *distance);

@@ -8,19 +8,20 @@
 
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "pgstat.h"
 #include "storage/buf_internals.h"
 
 #include "core/host.h"
+#include "storage/recent.h"
 
 #define CACHE_LINE 64
 #define SPANS_AT_ONCE 512
-#define HEADS_AT_ONCE 16
-#define BODIES_AHEAD 6
-#define PREFETCHED_BYTES 1024
+#define HEADS_AT_ONCE 32
+#define MOST_BODIES_AHEAD 8
+#define BYTES_AHEAD 12288
 
-/* ReadRecentBuffer does not raise a buffer's usage count; below this we let ReadBuffer do it. */
-#define WARM_USAGE_COUNT 2
+/* A whole page is read long enough for the CPU's own prefetcher to take over. */
+#define MOST_BODY_BYTES 4096
+#define PLANE_START_BYTES 256
 
 /* How much segment_cached_item may keep in one backend. */
 #define COPIES_BUDGET ((size_t)64 * 1024 * 1024)
@@ -58,23 +59,11 @@ static SegmentPage *find_page(const Segment *segment, uint32 page) {
     return &segment->cache->pages[page];
 }
 
-static bool is_warm(Buffer buffer) {
-    return BufferIsLocal(buffer) ||
-           BUF_STATE_GET_USAGECOUNT(pg_atomic_read_u32(&GetBufferDescriptor(buffer - 1)->state)) >=
-               WARM_USAGE_COUNT;
-}
-
 Buffer segment_lock_page(const Segment *segment, uint32 page, int lock_mode) {
     Relation index = segment->index;
     SegmentPage *known = find_page(segment, page);
 
-    if (known->last_seen_in != InvalidBuffer && is_warm(known->last_seen_in) &&
-        ReadRecentBuffer(index->rd_locator, MAIN_FORKNUM, known->block, known->last_seen_in)) {
-        pgstat_count_buffer_read(index);
-        pgstat_count_buffer_hit(index);
-    } else {
-        known->last_seen_in = ReadBuffer(index, known->block);
-    }
+    known->last_seen_in = read_buffer_near(index, known->block, known->last_seen_in);
     if (lock_mode != BUFFER_LOCK_UNLOCK)
         LockBuffer(known->last_seen_in, lock_mode);
     page_check(index, known->last_seen_in, segment->info.pages.id, page);
@@ -116,7 +105,7 @@ static void prefetch_heads(const Segment *segment, const Span *spans, int count)
 
 static inline void prefetch_body(const Segment *segment, const Span *span, size_t bytes) {
     Page page = likely_page(segment, span);
-    size_t end = span->offset + Min(bytes, PREFETCHED_BYTES);
+    size_t end = span->offset + Min(bytes, MOST_BODY_BYTES);
 
     for (size_t line = TYPEALIGN(CACHE_LINE, span->offset + 1); line < end && page != NULL;
          line += CACHE_LINE)
@@ -128,16 +117,20 @@ static void visit_spans(const Segment *segment, size_t item_bytes, const Span *s
     int lock_mode = reading_lock();
     Buffer buffer = InvalidBuffer;
     int heads = 0, bodies = 0; /* how many are prefetched */
+    size_t bytes_ahead = 0;
 
     for (int i = 0; i < count; i++) {
         const Span *span = &spans[i];
 
-        if (heads < count && heads <= i + 2 * BODIES_AHEAD) {
+        if (heads < count && heads <= i + 2 * MOST_BODIES_AHEAD) {
             prefetch_heads(segment, spans + heads, Min(count - heads, HEADS_AT_ONCE));
             heads += HEADS_AT_ONCE;
         }
-        for (; bodies < Min(i + BODIES_AHEAD, count); bodies++)
+        for (; bodies < Min(i + MOST_BODIES_AHEAD, count) && bytes_ahead < BYTES_AHEAD; bodies++) {
             prefetch_body(segment, &spans[bodies], spans[bodies].count * item_bytes);
+            bytes_ahead += spans[bodies].count * item_bytes;
+        }
+        bytes_ahead -= span->count * item_bytes;
 
         if (buffer == InvalidBuffer)
             buffer = segment_lock_page(segment, span->page, lock_mode);
@@ -267,7 +260,7 @@ void segment_visit_together(const Segment *segment, const SegmentArray *array,
     }
     prefetch_heads(segment, spans, count);
     for (int i = 0; i < count; i++) {
-        prefetch_body(segment, &spans[i], Min(array->item_bytes, PREFETCHED_BYTES / 4));
+        prefetch_body(segment, &spans[i], Min(array->item_bytes, PLANE_START_BYTES));
         if (i == 0 || spans[i].page != spans[i - 1].page)
             pinned[pins++] = segment_lock_page(segment, spans[i].page, BUFFER_LOCK_UNLOCK);
         items[i] = page_payload(BufferGetPage(pinned[pins - 1])) + spans[i].offset;
