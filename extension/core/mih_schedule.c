@@ -53,7 +53,7 @@ static uint32_t cheapest(const TableProgress *tables, uint32_t count) {
 
         best = LESSER(best, (uint64_t)cost.bits << 32 | table);
     }
-    return (uint32_t)best;
+    return (uint32_t)best % MAX_TABLES;
 }
 
 static float one_ring_farther(const TableProgress *table, float key_ns) {
