@@ -15,7 +15,8 @@ from bench.harness import Rows, Session, console, race, seconds, show_time
 
 K = 10
 SEARCHED_ROWS = 100_000
-SINGLE_QUERIES = 200
+QUERIES = 200
+WARM_UP = 10  # five runs until psycopg prepares a statement, and five until its plan is kept
 
 Converter = Callable[[Any], object]
 
@@ -24,8 +25,8 @@ def as_bit(code: np.ndarray) -> Bit:
     return Bit(code.tobytes())
 
 
-def show_overhead(work: str, times: dict[str, float], queries: int, target: str) -> None:
-    ours, by_hand = (1e6 * times[name] / queries for name in ("client", "by hand"))
+def show_overhead(work: str, times: dict[str, float], target: str) -> None:
+    ours, by_hand = (1e6 * times[name] / QUERIES for name in ("client", "by hand"))
     console.print(
         f"{work} | {ours:.1f} µs | psycopg by hand | {by_hand:.1f} µs | "
         f"{ours - by_hand:+.1f} µs, {ours / by_hand - 1:+.0%} | at most {target}",
@@ -43,7 +44,7 @@ def compare_searches(
 ) -> None:
     """`distance` has {} for the query. By hand, parameters are converted off the clock."""
     data = datasets.load(name)
-    base, queries = data["base"][:SEARCHED_ROWS], data["queries"]
+    base, queries = data["base"][:SEARCHED_ROWS], data["queries"][:QUERIES]
     with session.connect() as connection:
         register_vector(connection)
         connection.execute("DROP TABLE IF EXISTS searched")
@@ -62,12 +63,10 @@ def compare_searches(
             if found != [row[0] for row in fetch(sql, parameters[0], *values)]:
                 raise RuntimeError("the client and the SQL disagree")
             contenders = {
-                "client": lambda: [
-                    table.nearest(q, K, **options) for q in queries[:SINGLE_QUERIES]
-                ],
-                "by hand": lambda: [fetch(sql, q, *values) for q in parameters[:SINGLE_QUERIES]],
+                "client": lambda: [table.nearest(q, K, **options) for q in queries],
+                "by hand": lambda: [fetch(sql, q, *values) for q in parameters],
             }
-            show_overhead(f"{name}, {work}", race(contenders, 21), SINGLE_QUERIES, "+30 µs")
+            show_overhead(f"{name}, {work}", race(contenders, 21), "+30 µs")
 
         select, top = f"SELECT id, {distance} FROM searched", f"ORDER BY 2 LIMIT {K}"
         one_by_one("one query", f"{select} {top}".format("%b"))
@@ -86,8 +85,11 @@ def compare_searches(
                 "SELECT n, hit.* FROM unnest(%b) WITH ORDINALITY AS q (query, n), "
                 f"LATERAL ({sql.format('query', 'query')}) AS hit"
             )
-            times = race({"client": search, "by hand": partial(fetch, batch, parameters)}, 7)
-            show_overhead(f"{name}, batch, {work}", times, len(queries), "+10%")
+            for _ in range(WARM_UP):
+                search()
+                fetch(batch, parameters)
+            times = race({"client": search, "by hand": partial(fetch, batch, parameters)}, 21)
+            show_overhead(f"{name}, batch, {work}", times, "+10%")
 
 
 def code_searches(session: Session) -> None:

@@ -63,6 +63,6 @@ def convert_rows(rows: Iterable[Any], convert: Callable[[Any], Converted]) -> li
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
     """For the few numbers that are written into SQL."""
-    if not isinstance(value, int | np.integer) or value < least:
+    if not isinstance(value, (int, np.integer)) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(operator.index(value))

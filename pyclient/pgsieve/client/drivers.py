@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from sys import intern
 from typing import Any, Protocol, runtime_checkable
 
 import psycopg
@@ -31,6 +32,9 @@ from pgsieve.client.statements import (
 
 Connection = psycopg.Connection[Any]
 AsyncConnection = psycopg.AsyncConnection[Any]
+
+# A cursor that gets the very same string again reuses its adapters. It also holds its last result.
+_MOST_KEPT_ROWS = 1000
 
 
 @runtime_checkable
@@ -84,6 +88,7 @@ class Driver:
     def __init__(self, source: Connection | Pool, progress: ProgressChoice) -> None:
         self.source, self._progress = source, progress
         self._turn = threading.Lock()  # or one thread's statement would join another's transaction
+        self._kept: psycopg.RawCursor[tuple[Any, ...]] | None = None
         if isinstance(source, psycopg.Connection):
             _prepare(source)
 
@@ -108,8 +113,10 @@ class Driver:
 
     def _take(self, connection: Connection, step: Step, reporter: Reporter | None) -> Rows:
         if isinstance(step, Statement):
-            cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
-            cursor.execute(step.sql, step.parameters, binary=True)
+            if (cursor := self._kept) is None or cursor.connection is not connection:
+                cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
+            cursor.execute(intern(step.sql), step.parameters, binary=True)
+            self._kept = cursor if cursor.rowcount <= _MOST_KEPT_ROWS else None
             return cursor.fetchall() if cursor.rownumber is not None else [(cursor.rowcount,)]
         if reporter is None:
             with Reporter(self._progress) as reporter:
@@ -136,6 +143,7 @@ class AsyncDriver:
     def __init__(self, source: AsyncConnection | AsyncPool, progress: ProgressChoice) -> None:
         self.source, self._progress = source, progress
         self._turn = asyncio.Lock()
+        self._kept: psycopg.AsyncRawCursor[tuple[Any, ...]] | None = None
         if isinstance(source, psycopg.AsyncConnection):
             _prepare(source)
 
@@ -162,8 +170,10 @@ class AsyncDriver:
         self, connection: AsyncConnection, step: Step, reporter: Reporter | None
     ) -> Rows:
         if isinstance(step, Statement):
-            cursor = psycopg.AsyncRawCursor(connection, row_factory=tuple_row)
-            await cursor.execute(step.sql, step.parameters, binary=True)
+            if (cursor := self._kept) is None or cursor.connection is not connection:
+                cursor = psycopg.AsyncRawCursor(connection, row_factory=tuple_row)
+            await cursor.execute(intern(step.sql), step.parameters, binary=True)
+            self._kept = cursor if cursor.rowcount <= _MOST_KEPT_ROWS else None
             return await cursor.fetchall() if cursor.rownumber is not None else [(cursor.rowcount,)]
         if reporter is None:
             with Reporter(self._progress) as reporter:

@@ -41,11 +41,12 @@ def conditions(
     """`queries` is the size of the batch, where there is one."""
     if where is None:
         return []
-    triples = (
-        [(name, None, value) for name, value in where.items()]
-        if isinstance(where, Mapping)
-        else list(where)
-    )
+    if isinstance(where, (dict, Mapping)):  # the first is much faster to test
+        return [
+            _condition(layout, name, None, value, parameters, queries)
+            for name, value in where.items()
+        ]
+    triples = list(where)
     if not all(isinstance(triple, tuple | list) and len(triple) == 3 for triple in triples):
         raise InputError("where must be a dict, or a list of (column, operator, value); not SQL")
     return [
@@ -91,6 +92,8 @@ def _condition(
 
 
 def _has_gap(value: object) -> bool:
+    if type(value) in (int, str):
+        return False
     if isinstance(value, np.ndarray) and value.dtype.kind in "iub":
         return False
     if isinstance(value, list | tuple | np.ndarray):

@@ -78,7 +78,9 @@ def sphere_cells(rows: Batch, dimensions: int | None) -> Bytes:
     if not (valid := (lengths >= 0).all(axis=1)).all():
         row = int(np.argmin(valid))
         raise BadRow(row, f"radius and reach must be zero or more, not {lengths[row].tolist()}")
-    return side_by_side(len(rows), vector_cells(centers, dimensions), as_bytes(lengths, ">f4"))
+    cells = vector_cells(centers, dimensions)
+    vectors = cells if isinstance(cells, np.ndarray) else cells[0] or b""
+    return side_by_side(len(rows), vectors, as_bytes(lengths, ">f4"))
 
 
 def _lengths(sphere: object) -> tuple[ArrayLike, ArrayLike]:

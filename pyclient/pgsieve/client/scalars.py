@@ -41,6 +41,8 @@ def is_missing(value: object) -> bool:
 def scalar_cells(rows: Batch, type_name: str, oid: int) -> Cells:
     if len(rows) >= FEW_ROWS and (cells := _all_at_once(rows, type_name)) is not None:
         return cells
+    if len(rows) == 1 and type(rows[0]) in (int, str):  # most filters
+        return convert_rows(rows, _dumper(type_name, oid))
     if isinstance(rows, np.ndarray) and rows.dtype.kind in "Mm":
         rows = rows.astype(f"{rows.dtype.kind}8[us]").tolist()  # nanoseconds would give ints
     dump, keeps_nan = _dumper(type_name, oid), type_name.startswith("float")

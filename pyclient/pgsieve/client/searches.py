@@ -67,7 +67,7 @@ def containing(
 
 def radius_literal(radius: object) -> str:
     """The radius and k are written as numbers, so that a prepared plan knows their cost."""
-    if not isinstance(radius, int | float | Real) or not math.isfinite(radius):
+    if not isinstance(radius, (int, float, Real)) or not math.isfinite(radius):
         raise InputError(f"the radius must be one finite number, not {radius!r}")
     return repr(float(radius)).removesuffix(".0")
 

@@ -1,7 +1,6 @@
 """Reads vectors as users hold them, and writes pgvector's binary format for a batch at once."""
 
 import reprlib
-from contextlib import suppress
 from numbers import Number
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from pgvector import HalfVector, Vector
 
 from pgsieve.client.batches import BadRow, Batch, as_batch, convert_rows, is_batch
-from pgsieve.client.wire import Bytes, as_matrix, side_by_side
+from pgsieve.client.wire import Cells, side_by_side
 
 WIRE_TYPES: dict[str, np.dtype[Any]] = {"vector": np.dtype(">f4"), "halfvec": np.dtype(">f2")}
 
@@ -27,7 +26,7 @@ def as_vector_batch(queries: object, dimensions: int | None) -> Batch:
     return [rows] if isinstance(rows[0], Number) else rows
 
 
-def vector_cells(rows: Batch, dimensions: int | None, type_name: str = "vector") -> Bytes:
+def vector_cells(rows: Batch, dimensions: int | None, type_name: str = "vector") -> Cells:
     """For at least one row. Without `dimensions`, the first row sets them."""
     rounded = matrix = _stack(rows, dimensions)
     wire_type = WIRE_TYPES[type_name]
@@ -42,14 +41,17 @@ def vector_cells(rows: Batch, dimensions: int | None, type_name: str = "vector")
     header = (matrix.shape[1] << 16).to_bytes(4)
     elements = rounded.astype(wire_type, order="C")
     if len(matrix) == 1:  # a query, for which each call into NumPy counts
-        return as_matrix(header + elements.tobytes(), 1)
+        return [header + elements.tobytes()]
     return side_by_side(len(matrix), header, elements.view(np.uint8))
 
 
 def _stack(rows: Batch, dimensions: int | None) -> NDArray[Any]:
-    with suppress(ValueError):  # the rows differ in length
+    try:
         matrix = np.asarray(rows)
-        if _holds_numbers(matrix) and matrix.ndim == 2 and matrix.shape[1] == dimensions:
+    except ValueError:
+        pass  # the rows differ in length
+    else:
+        if matrix.shape[1:] == (dimensions,) and _holds_numbers(matrix):
             return matrix
     if dimensions is None:
         [first] = convert_rows(rows[:1], lambda row: _as_vector(row, None))
