@@ -358,7 +358,6 @@ def test_loads_and_builds_report_their_progress(db, connect):
 
 
 def test_type_checkers_see_through_both_clients(tmp_path):
-    pytest.importorskip("mypy")
     (tmp_path / "use.py").write_text("""import pgsieve
 async def main() -> None:
     table = await (await pgsieve.connect_async()).table("t")

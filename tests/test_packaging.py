@@ -65,6 +65,10 @@ def test_the_wheel_fits_any_python_and_has_no_library_path_of_the_builder(wheel,
     assert not re.search("RPATH|RUNPATH|libpython", dynamic_section)
 
 
+def test_the_wheel_is_marked_as_typed(installed):
+    assert Path(installed["PYTHONPATH"], "pgsieve/py.typed").exists()
+
+
 def test_the_wheel_needs_no_compiler_and_an_upgrade_applies_at_the_next_start(installed, private):
     installed["CC"] = "/nonexistent/cc"
     version = "SELECT extversion FROM pg_extension WHERE extname = 'pgsieve'"

@@ -153,6 +153,8 @@ def _indexed_metric(relation: catalog.Relation, searched: Column) -> str | None:
 
 def _find_bits(relation: catalog.Relation, searched: Column, bits: int | None) -> Operation[int]:
     declared = 64 if searched.type.name == "int8" else searched.width
+    if declared is None and "bits" in relation.options:  # a sharded table of bytea
+        declared = int(relation.options["bits"])
     if bits is not None:
         if declared not in (None, bits):
             raise InputError(f'"{searched.name}" holds codes of {declared} bits, not {bits}')

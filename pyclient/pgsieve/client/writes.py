@@ -108,13 +108,11 @@ def _repeat(value: object, count: int) -> Batch:
 def _then_analyze(layout: Layout, load: _Load, steps: Operation[None]) -> Operation[None]:
     """Until autovacuum came, the planner would misjudge filters on a table that has doubled."""
     yield from steps
-    if load.count >= _ROWS_WORTH_ANALYZING and (
-        yield Statement(_IS_OUTGROWN, [layout.relation.oid, load.count])
-    ):
-        filtered = ", ".join(column.sql for column in load.columns if not column.is_searched)
-        yield Statement(
-            f"ANALYZE (SKIP_LOCKED) {layout.relation.sql} ({filtered or layout.key.sql})"
-        )
+    filtered = [column.sql for column in load.columns if not column.is_searched]
+    if load.count < _ROWS_WORTH_ANALYZING or set(filtered) <= {layout.key.sql}:
+        return
+    if (yield Statement(_IS_OUTGROWN, [layout.relation.oid, load.count])):
+        yield Statement(f"ANALYZE (SKIP_LOCKED) {layout.relation.sql} ({', '.join(filtered)})")
 
 
 def _copy(layout: Layout, load: _Load) -> Operation[None]:
