@@ -271,6 +271,75 @@ void segment_visit_together(const Segment *segment, const SegmentArray *array,
     CHECK_FOR_INTERRUPTS();
 }
 
+void segment_expect(const Segment *segment, const SegmentArray *array, const uint32 *positions,
+                    int count) {
+    uint32 per_page = items_per_page(array);
+
+    for (int i = 0; i < count; i++)
+        prefetch_heads(segment,
+                       &(Span){array->first_page + positions[i] / per_page,
+                               (uint16)(positions[i] % per_page * array->item_bytes)},
+                       1);
+}
+
+static void visit_copies_abreast(const Segment *segment, const SegmentArray *array,
+                                 const uint32 *firsts, int run_count, uint32 length,
+                                 AbreastVisitor visit, void *context) {
+    size_t run_bytes = (size_t)length * array->item_bytes;
+    char *copies = palloc(run_count * run_bytes);
+    const void *items[MAX_ITEMS_TOGETHER];
+
+    for (int run = 0; run < run_count; run++) {
+        segment_copy(segment, array, firsts[run], length, copies + run * run_bytes);
+        items[run] = copies + run * run_bytes;
+    }
+    visit(context, 0, length, items);
+    pfree(copies);
+}
+
+void segment_visit_abreast(const Segment *segment, const SegmentArray *array, const uint32 *firsts,
+                           int run_count, uint32 length, AbreastVisitor visit, void *context) {
+    uint32 per_page = items_per_page(array);
+    const void *items[MAX_ITEMS_TOGETHER];
+    Buffer pinned[MAX_ITEMS_TOGETHER] = {0};
+    Span rest[MAX_ITEMS_TOGETHER]; /* of each run's current page */
+
+    if (reading_lock() != BUFFER_LOCK_UNLOCK) {
+        visit_copies_abreast(segment, array, firsts, run_count, length, visit, context);
+        return;
+    }
+    for (int run = 0; run < run_count; run++) {
+        uint32 slot = firsts[run] % per_page;
+
+        check_range(segment, array, firsts[run], length);
+        rest[run] = (Span){array->first_page + firsts[run] / per_page,
+                           (uint16)(slot * array->item_bytes), (uint16)(per_page - slot)};
+        prefetch_heads(segment, &rest[run], 1);
+        if (rest[run].count < length)
+            prefetch_heads(segment, &(Span){rest[run].page + 1}, 1);
+    }
+    for (uint32 done = 0, count; done < length; done += count) {
+        count = length - done;
+        for (int run = 0; run < run_count; run++) {
+            if (pinned[run] == InvalidBuffer)
+                pinned[run] = segment_lock_page(segment, rest[run].page, BUFFER_LOCK_UNLOCK);
+            items[run] = page_payload(BufferGetPage(pinned[run])) + rest[run].offset;
+            count = Min(count, rest[run].count);
+        }
+        visit(context, done, count, items);
+        for (int run = 0; run < run_count; run++) {
+            rest[run].offset += count * array->item_bytes;
+            rest[run].count -= count;
+            if (rest[run].count > 0 && done + count < length)
+                continue;
+            ReleaseBuffer(pinned[run]);
+            pinned[run] = InvalidBuffer;
+            rest[run] = (Span){rest[run].page + 1, 0, (uint16)per_page};
+        }
+    }
+    CHECK_FOR_INTERRUPTS();
+}
+
 void segment_load_item(const Segment *segment, uint32 page, size_t offset, size_t bytes,
                        void *item) {
     char payload[PAYLOAD_BYTES];

@@ -66,6 +66,18 @@ void segment_visit_together(const Segment *segment, const SegmentArray *array,
                             void (*visit)(void *context, const void *const *items, int count),
                             void *context);
 
+/* Is shown `count` items of every run, from `offset` items into it. */
+typedef void (*AbreastVisitor)(void *context, uint32 offset, uint32 count,
+                               const void *const *items);
+
+/* Walks up to MAX_ITEMS_TOGETHER runs of one length side by side, under the same rules. */
+void segment_visit_abreast(const Segment *segment, const SegmentArray *array, const uint32 *firsts,
+                           int run_count, uint32 length, AbreastVisitor visit, void *context);
+
+/* Starts to fetch what pinning the pages of these items will touch. */
+void segment_expect(const Segment *segment, const SegmentArray *array, const uint32 *positions,
+                    int count);
+
 /* Copy consecutive items, or the listed ones, of any size. */
 void segment_copy(const Segment *segment, const SegmentArray *array, uint64 first, uint64 count,
                   void *items);
