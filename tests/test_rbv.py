@@ -162,6 +162,14 @@ def test_any_returns_each_row_once_and_shares_work_between_close_points(db, rng)
         assert by_index(db, hidden, [nothing]) == []
 
 
+@pytest.mark.parametrize("rows", [12, 40, 70, 140])
+def test_any_finds_the_rows_of_every_point_however_few_rows_are_left(db, rng, rows):
+    centers = rng.standard_normal((rows, 16), np.float32)
+    index_songs(db, centers, 1)
+    found = assert_same_rows(db, ANY, [as_vectors(centers[-32:])], run=by_forced_index)
+    assert len(found) == min(rows, 32)
+
+
 def test_every_condition_of_several_holds(db, rng):
     centers = clustered_points(rng, 5000, 8)
     index_songs(db, centers, 1)

@@ -229,6 +229,7 @@ CLONED_FOR_CPU void box_bins_plan(const BoxBins *boxes, const BinRanges *ranges,
         float new = at_ends[column] * 0.5F + more_bins * bin_share;
 
         gains[column] = 2 * (old - new) / ((old + new + 1) * (more_bins + 1));
+        gains[column] = more_bins < COLUMNS_ABREAST ? gains[column] : 0;
         leaves[column] = (uint8_t)(int32_t)new;
     }
     plan->count = rank_roughly(gains, columns,

@@ -44,7 +44,7 @@ typedef struct BinRanges {
 void box_bins_locate(const BoxBins *boxes, const float *point, BinRanges *ranges);
 void bin_ranges_join(const BinRanges *a, const BinRanges *b, BinRanges *both);
 
-/* The columns to read, best first. Each leaves the rows in the OR of its range of vectors. */
+/* The columns to read, best first. Each leaves the OR of its vectors, COLUMNS_ABREAST at most. */
 typedef struct BoxPlan {
     uint32_t count;
     uint8_t columns[MAX_BOX_COLUMNS];

@@ -13,6 +13,7 @@ typedef union plain_bytes {
 } plain_bytes;
 
 typedef uint64_t plain_Register;
+typedef const uint8_t *plain_Table;
 
 ALWAYS_INLINE const uint8_t *plain_load_table(const uint8_t *costs) {
     return costs;
@@ -51,7 +52,7 @@ ALWAYS_INLINE uint64_t plain_nonzero_bytes(uint64_t value) {
 #include "core/row_sieve.inc"
 
 #ifdef SIMD_X86
-typedef __m256i avx2_Register;
+typedef __m256i avx2_Register, avx2_Table;
 
 TARGET_AVX2 ALWAYS_INLINE __m256i avx2_load_table(const uint8_t *costs) {
     return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)costs));
@@ -78,7 +79,7 @@ TARGET_AVX2 ALWAYS_INLINE uint64_t avx2_nonzero_bytes(__m256i value) {
 #define LEVEL(name) avx2_##name
 #include "core/row_sieve.inc"
 
-typedef __m512i avx512_Register;
+typedef __m512i avx512_Register, avx512_Table;
 
 TARGET_AVX512 ALWAYS_INLINE __m512i avx512_load_table(const uint8_t *costs) {
     return _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)costs));
@@ -107,7 +108,7 @@ TARGET_AVX512 ALWAYS_INLINE uint64_t avx512_nonzero_bytes(__m512i value) {
 #endif
 
 #ifdef SIMD_ARM
-typedef uint8x16_t neon_Register;
+typedef uint8x16_t neon_Register, neon_Table;
 
 ALWAYS_INLINE uint8x16_t neon_load_table(const uint8_t *costs) {
     return vld1q_u8(costs);
@@ -147,6 +148,22 @@ const RowSieve *const row_sieves[SIMD_LEVELS] = {
     [SIMD_NEON] = &neon_sieve,
 #endif
 };
+
+CLONED_FOR_CPU void grant_budgets(const uint64_t *rows, uint8_t budget, Budgets *budgets) {
+    const uint64_t ones = 0x0101010101010101;
+    const plain_bytes own_bit = {.bytes = {1, 2, 4, 8, 16, 32, 64, 128}};
+
+    if ((rows[0] & rows[1]) == UINT64_MAX) {
+        memset(budgets, budget, sizeof(Budgets));
+        return;
+    }
+    for (size_t row = 0; row < CELL_LINE_ROWS; row += 8) {
+        uint64_t bits = (rows[row / 64] >> row % 64 & 0xFF) * ones & own_bit.word;
+        uint64_t granted = ((bits + 0x7F * ones) >> 7 & ones) * budget;
+
+        memcpy(&budgets->rows[row], &granted, sizeof(granted));
+    }
+}
 
 CLONED_FOR_CPU uint32_t count_rows(const BitLine *rows, const uint8_t *lines, uint32_t count) {
     uint32_t total = 0;

@@ -1,8 +1,8 @@
 /*
- * row_sieve.h: kernels that apply one stored column at a time to the state of many rows.
+ * row_sieve.h: kernels that apply a few stored columns at a time to the state of many rows.
  *
  * A column is cut into cache lines. Each kernel takes a list of the lines that are still live and
- * skips the rest. Taking one column at a time lets every point choose its own order of columns.
+ * skips the rest. Storing columns apart lets every point choose its own order of them.
  */
 #ifndef PGSIEVE_CORE_ROW_SIEVE_H
 #define PGSIEVE_CORE_ROW_SIEVE_H
@@ -32,28 +32,27 @@ typedef struct Budgets {
     uint8_t rows[CELL_LINE_ROWS];
 } Budgets;
 
-typedef enum LineOperation {
-    LINE_COPY,
-    LINE_OR,
-    LINE_AND
-} LineOperation;
+#define COLUMNS_ABREAST 4
 
-/* Line numbers, rising. */
-typedef struct LiveLines {
-    const uint8_t *lines;
+/* The live lines of a few columns. To apply fewer, repeat one where it has no effect. */
+typedef struct Stretch {
+    const void *columns[COLUMNS_ABREAST];
+    uint32_t first_line;  /* the number of the line that the columns point at */
+    const uint8_t *lines; /* rising */
     uint32_t count;
-    uint32_t column_start; /* the number of the line that the column's pointer points at */
-} LiveLines;
+} Stretch;
 
+typedef struct CellCosts {
+    uint8_t of_cell[CELLS];
+} CellCosts;
+
+/* `intersect` and `spend` set has_rows[line] to whether any row of the line is left. */
 typedef struct RowSieve {
-    void (*combine)(LineOperation operation, BitLine *rows, const BitLine *column, LiveLines live);
+    /* ANDs the columns into `rows`. Bit c of `joined` ORs column c with the one before it first. */
+    void (*intersect)(const Stretch *vectors, uint32_t joined, BitLine *rows, bool *has_rows);
 
-    /* Takes from each row's budget the cost of its cell, one of CELLS, down to zero. */
-    void (*spend)(const uint8_t *costs, Budgets *budgets, const CellLine *column, LiveLines live);
-
-    /* These remove the lines that have no row left from `lines`, and count the others. */
-    uint32_t (*drop_empty)(const BitLine *rows, uint8_t *lines, uint32_t count);
-    uint32_t (*drop_spent)(const Budgets *budgets, uint8_t *lines, uint32_t count);
+    /* Takes from each row's budget the cost of its cell in each column, down to zero. */
+    void (*spend)(const Stretch *cells, const CellCosts *costs, Budgets *budgets, bool *has_rows);
 
     /* Bit i says whether the budget of row i, of 64, is above zero. */
     uint64_t (*unspent)(const uint8_t *budgets);
@@ -65,7 +64,31 @@ static inline const RowSieve *row_sieve(void) {
     return row_sieves[simd_level];
 }
 
+/* Removes the lines that have no row left, and counts the others. */
+static inline uint32_t drop_empty(const bool *has_rows, uint8_t *lines, uint32_t count) {
+    uint32_t kept = 0;
+
+    for (uint32_t i = 0; i < count; i++) {
+        uint8_t line = lines[i];
+
+        lines[kept] = line;
+        kept += has_rows[line];
+    }
+    return kept;
+}
+
+/* Gives `budget` to the rows that are set in two words, and nothing to the others. */
+void grant_budgets(const uint64_t *rows, uint8_t budget, Budgets *budgets);
+
 uint32_t count_rows(const BitLine *rows, const uint8_t *lines, uint32_t count);
+
+static inline bool line_has_rows(const BitLine *line) {
+    uint64_t any = 0;
+
+    for (int word = 0; word < LINE_WORDS; word++)
+        any |= line->words[word];
+    return any != 0;
+}
 
 static inline void keep_first_rows(BitLine *line, uint32_t rows) {
     for (uint32_t word = rows / 64; word < LINE_WORDS; word++)

@@ -2,7 +2,7 @@
  * row_sieve.inc: the kernels of row_sieve.h over one level's primitives. The including file defines
  * TARGET, and LEVEL(name) to give that level's name for a type or function.
  *
- * No branch or address in combine and spend depends on a column, so many loads are in flight.
+ * No branch or address in intersect and spend depends on a column, so many loads are in flight.
  */
 #define Register LEVEL(Register)
 #define FOR_EACH_REGISTER(at, bytes)                                                               \
@@ -19,75 +19,73 @@ TARGET ALWAYS_INLINE void LEVEL(store)(void *line, size_t at, Register value) {
     memcpy((char *)line + at, &value, sizeof(value));
 }
 
-TARGET ALWAYS_INLINE void LEVEL(combine_by)(LineOperation operation, BitLine *rows,
-                                            const BitLine *column, LiveLines live) {
-    for (uint32_t i = 0; i < live.count; i++) {
-        BitLine *to = &rows[live.lines[i]];
-        const BitLine *from = &column[live.lines[i] - live.column_start];
-
-        FOR_EACH_REGISTER(at, LINE_BYTES) {
-            Register value = LEVEL(load)(from, at);
-
-            if (operation == LINE_AND)
-                value &= LEVEL(load)(to, at);
-            else if (operation == LINE_OR)
-                value |= LEVEL(load)(to, at);
-            LEVEL(store)(to, at, value);
-        }
-    }
-}
-
-TARGET static void LEVEL(combine)(LineOperation operation, BitLine *rows, const BitLine *column,
-                                  LiveLines live) {
-    if (operation == LINE_AND)
-        LEVEL(combine_by)(LINE_AND, rows, column, live);
-    else if (operation == LINE_OR)
-        LEVEL(combine_by)(LINE_OR, rows, column, live);
-    else
-        LEVEL(combine_by)(LINE_COPY, rows, column, live);
-}
-
-TARGET static void LEVEL(spend)(const uint8_t *costs, Budgets *budgets, const CellLine *column,
-                                LiveLines live) {
-    __auto_type table = LEVEL(load_table)(costs);
-
-    for (uint32_t i = 0; i < live.count; i++) {
-        uint8_t *low = budgets[live.lines[i]].rows, *high = low + LINE_BYTES;
-        const CellLine *from = &column[live.lines[i] - live.column_start];
-
-        FOR_EACH_REGISTER(at, LINE_BYTES) {
-            Register pairs = LEVEL(load)(from, at);
-
-            LEVEL(store)(low, at, LEVEL(pay)(LEVEL(load)(low, at), table, pairs));
-            LEVEL(store)(high, at,
-                         LEVEL(pay)(LEVEL(load)(high, at), table, LEVEL(high_nibbles)(pairs)));
-        }
-    }
-}
-
-TARGET ALWAYS_INLINE uint32_t LEVEL(drop_zero)(const void *states, size_t bytes, uint8_t *lines,
-                                               uint32_t count) {
-    uint32_t kept = 0;
-
-    for (uint32_t i = 0; i < count; i++) {
-        uint8_t line = lines[i];
+TARGET ALWAYS_INLINE void LEVEL(intersect_as)(Stretch vectors, uint32_t joined, BitLine *rows,
+                                              bool *has_rows) {
+    for (uint32_t i = 0; i < vectors.count; i++) {
+        size_t line = vectors.lines[i];
+        size_t start = (line - vectors.first_line) * LINE_BYTES;
         Register any = {0};
 
-        FOR_EACH_REGISTER(at, bytes) {
-            any |= LEVEL(load)(states, line * bytes + at);
+        FOR_EACH_REGISTER(at, LINE_BYTES) {
+            Register left = LEVEL(load)(&rows[line], at);
+            Register either = LEVEL(load)(vectors.columns[0], start + at);
+
+#pragma GCC unroll 4
+            for (int column = 1; column < COLUMNS_ABREAST; column++) {
+                Register next = LEVEL(load)(vectors.columns[column], start + at);
+
+                if (joined >> column & 1) {
+                    either |= next;
+                } else {
+                    left &= either;
+                    either = next;
+                }
+            }
+            left &= either;
+            LEVEL(store)(&rows[line], at, left);
+            any |= left;
         }
-        lines[kept] = line;
-        kept += LEVEL(has_bits)(any);
+        has_rows[line] = LEVEL(has_bits)(any);
     }
-    return kept;
 }
 
-TARGET static uint32_t LEVEL(drop_empty)(const BitLine *rows, uint8_t *lines, uint32_t count) {
-    return LEVEL(drop_zero)(rows, sizeof(BitLine), lines, count);
+TARGET static void LEVEL(intersect)(const Stretch *vectors, uint32_t joined, BitLine *rows,
+                                    bool *has_rows) {
+    if (joined == 0)
+        LEVEL(intersect_as)(*vectors, 0, rows, has_rows);
+    else
+        LEVEL(intersect_as)(*vectors, joined, rows, has_rows);
 }
 
-TARGET static uint32_t LEVEL(drop_spent)(const Budgets *budgets, uint8_t *lines, uint32_t count) {
-    return LEVEL(drop_zero)(budgets, sizeof(Budgets), lines, count);
+TARGET static void LEVEL(spend)(const Stretch *stretch, const CellCosts *costs, Budgets *budgets,
+                                bool *has_rows) {
+    Stretch cells = *stretch;
+    LEVEL(Table) tables[COLUMNS_ABREAST];
+
+    for (int column = 0; column < COLUMNS_ABREAST; column++)
+        tables[column] = LEVEL(load_table)(costs[column].of_cell);
+    for (uint32_t i = 0; i < cells.count; i++) {
+        size_t line = cells.lines[i];
+        size_t start = (line - cells.first_line) * LINE_BYTES;
+        Register any = {0};
+
+        FOR_EACH_REGISTER(at, LINE_BYTES) {
+            Register low = LEVEL(load)(&budgets[line], at);
+            Register high = LEVEL(load)(&budgets[line], LINE_BYTES + at);
+
+#pragma GCC unroll 4
+            for (int column = 0; column < COLUMNS_ABREAST; column++) {
+                Register pairs = LEVEL(load)(cells.columns[column], start + at);
+
+                low = LEVEL(pay)(low, tables[column], pairs);
+                high = LEVEL(pay)(high, tables[column], LEVEL(high_nibbles)(pairs));
+            }
+            LEVEL(store)(&budgets[line], at, low);
+            LEVEL(store)(&budgets[line], LINE_BYTES + at, high);
+            any |= low | high;
+        }
+        has_rows[line] = LEVEL(has_bits)(any);
+    }
 }
 
 TARGET static uint64_t LEVEL(unspent)(const uint8_t *budgets) {
@@ -99,8 +97,7 @@ TARGET static uint64_t LEVEL(unspent)(const uint8_t *budgets) {
     return mask;
 }
 
-static const RowSieve LEVEL(sieve) = {LEVEL(combine), LEVEL(spend), LEVEL(drop_empty),
-                                      LEVEL(drop_spent), LEVEL(unspent)};
+static const RowSieve LEVEL(sieve) = {LEVEL(intersect), LEVEL(spend), LEVEL(unspent)};
 
 #undef FOR_EACH_REGISTER
 #undef Register

@@ -94,13 +94,13 @@ static void search_for_probe(Containment *search, const Window *window, Probe *p
 
     sieve_by_shells(window, probe, parent.survivors, &survivors);
     rows = sieve_by_boxes(window, probe, parent.probe, parent.rows, &survivors);
-    if (probe->halves != NULL && rows > 2 * FEW_ROWS) {
+    if (probe->halves != NULL && rows > FEW_ROWS + 2 * probe->point_count) {
         for (int i = 0; i < 2; i++)
             search_for_probe(search, window, &probe->halves[i],
                              (Inheritance){probe, &survivors, rows});
         return;
     }
-    if (rows > 4 * FEW_ROWS)
+    if (probe->halves == NULL && rows > 4 * FEW_ROWS)
         sieve_by_cells(window, probe, OWN_RADIUS, &survivors);
     visit_survivors(window, &survivors, search->is_found, (SphereVisitor){check_row, &checking});
 }

@@ -10,7 +10,7 @@
 
 #include "rbv/layout.h"
 
-#define MAX_PROBE_DEPTH 5
+#define MAX_PROBE_DEPTH 6
 #define MAX_PROBE_POINTS (1 << (MAX_PROBE_DEPTH - 1))
 
 typedef struct Probe {

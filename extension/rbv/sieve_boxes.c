@@ -4,7 +4,6 @@
  */
 #include "rbv/sieve.h"
 
-#define VECTORS_IN_ROUND 4
 #define COUNTED_LINES 8
 
 void sieve_by_shells(const Window *window, const Probe *probe, const Survivors *before,
@@ -23,8 +22,8 @@ void sieve_by_shells(const Window *window, const Probe *probe, const Survivors *
     }
     survivors->live_count = count;
     if (before != NULL) {
-        row_sieve()->combine(LINE_COPY, survivors->rows, before->rows,
-                             (LiveLines){survivors->live, count, 0});
+        for (uint32 i = 0; i < count; i++)
+            survivors->rows[survivors->live[i]] = before->rows[survivors->live[i]];
     } else if (count > 0) {
         uint32 first = survivors->live[0], last = survivors->live[count - 1];
 
@@ -46,55 +45,65 @@ static uint32 estimate_rows(const Survivors *survivors) {
            COUNTED_LINES;
 }
 
-/* A column with a range of several bins ORs them in `either` first. */
-typedef struct Round {
-    BitLine either[MAX_STRIPE_LINES];
-    Survivors *survivors;
-    int count;
-    uint32 starts[MAX_COLUMNS_AT_ONCE];
-    bool opens_range[MAX_COLUMNS_AT_ONCE];
-    bool closes_range[MAX_COLUMNS_AT_ONCE];
-} pg_attribute_aligned(LINE_BYTES) Round;
+typedef struct Intersection {
+    BitLine *rows;
+    uint32 joined;
+} Intersection;
 
-static void apply_vector(void *context, int place, const void *vector, LiveLines live) {
-    Round *round = context;
-    const RowSieve *kernels = row_sieve();
-    bool opens = round->opens_range[place], closes = round->closes_range[place];
+static void intersect(void *context, const Stretch *vectors, bool *has_rows) {
+    const Intersection *intersection = context;
 
-    if (!(opens && closes)) {
-        kernels->combine(opens ? LINE_COPY : LINE_OR, round->either, vector, live);
-        vector = round->either;
-        live.column_start = 0;
-    }
-    if (closes)
-        kernels->combine(LINE_AND, round->survivors->rows, vector, live);
+    row_sieve()->intersect(vectors, intersection->joined, intersection->rows, has_rows);
 }
 
-static void read_round(const Window *window, Round *round) {
-    read_columns(window, &window->layout->vectors, round->starts, round->count,
-                 round->survivors->live, round->survivors->live_count, apply_vector, round);
-    window->work->probes += round->count;
-    round->count = 0;
-}
-
-static void add_column(const Window *window, const BinRanges *bins, uint32 column, Round *round) {
+/* Finding a page takes as long as sieving with it, so the next round's are found meanwhile. */
+static void expect_columns(const Window *window, const Probe *probe, uint32 first, uint32 end,
+                           uint32 line) {
     const Layout *layout = window->layout;
+    uint32 items[2 * COLUMNS_ABREAST];
+    int count = 0;
 
-    for (uint32 bin = bins->first[column]; bin <= bins->last[column]; bin++) {
-        if (round->count == MAX_COLUMNS_AT_ONCE)
-            read_round(window, round);
-        round->starts[round->count] =
-            column_item(&layout->vectors, window->stripe, column * layout->boxes.bins + bin,
-                        window->first_line);
-        round->opens_range[round->count] = bin == bins->first[column];
-        round->closes_range[round->count++] = bin == bins->last[column];
+    for (uint32 place = first; place < Min(end, probe->box_plan.count); place++) {
+        uint32 column = probe->box_plan.columns[place];
+
+        items[count++] = column_item(&layout->vectors, window->stripe,
+                                     column * layout->boxes.bins + probe->bins.first[column],
+                                     window->first_line + line);
     }
+    segment_expect(window->part->segment, &layout->vectors.array, items, count);
+}
+
+/* Applies as many of the plan's columns as fit a round, from `done` on. Returns the next. */
+static uint32 read_round(const Window *window, const Probe *probe, uint32 done,
+                         Survivors *survivors) {
+    const Layout *layout = window->layout;
+    Intersection intersection = {survivors->rows};
+    Round round = {.apply = intersect, .context = &intersection};
+
+    for (; done < probe->box_plan.count; done++) {
+        uint32 column = probe->box_plan.columns[done];
+        uint32 first = probe->bins.first[column], last = probe->bins.last[column];
+
+        if (round.count + last - first >= COLUMNS_ABREAST)
+            break;
+        for (uint32 bin = first; bin <= last; bin++) {
+            intersection.joined |= (uint32)(bin > first) << round.count;
+            round.starts[round.count++] =
+                column_item(&layout->vectors, window->stripe, column * layout->boxes.bins + bin,
+                            window->first_line);
+        }
+    }
+    for (int repeated = round.count; repeated < COLUMNS_ABREAST; repeated++)
+        intersection.joined |= 1U << repeated;
+    survivors->live_count =
+        sieve_round(window, &layout->vectors, &round, survivors->live, survivors->live_count);
+    window->work->probes += round.count;
+    return done;
 }
 
 uint32 sieve_by_boxes(const Window *window, Probe *probe, const Probe *parent, uint32 rows,
                       Survivors *survivors) {
     const BoxPlan *plan = &probe->box_plan;
-    Round round;
 
     if (survivors->live_count == 0)
         return 0;
@@ -103,17 +112,13 @@ uint32 sieve_by_boxes(const Window *window, Probe *probe, const Probe *parent, u
                       parent != NULL ? &parent->box_plan : NULL, &probe->box_plan);
     probe->has_box_plan = true;
 
-    round.survivors = survivors;
-    round.count = 0;
     rows = Min(rows, survivors->live_count * LINE_ROWS);
     for (uint32 done = 0; done < plan->count && rows > FEW_ROWS;) {
         uint32 before = rows;
 
-        while (done < plan->count && round.count < VECTORS_IN_ROUND)
-            add_column(window, &probe->bins, plan->columns[done++], &round);
-        read_round(window, &round);
-        survivors->live_count =
-            row_sieve()->drop_empty(survivors->rows, survivors->live, survivors->live_count);
+        expect_columns(window, probe, done == 0 ? 0 : done + COLUMNS_ABREAST,
+                       done + 2 * COLUMNS_ABREAST, survivors->live[0]);
+        done = read_round(window, probe, done, survivors);
         rows = estimate_rows(survivors);
 
         /* What is left is the point's own crowd, or has boxes too wide to tell. */

@@ -6,7 +6,6 @@
  */
 #include "rbv/sieve.h"
 
-#define COLUMNS_IN_ROUND 4
 #define CHUNK_LINES MAX_STRIPE_LINES
 
 /* A larger ratio of radii within a chunk would leave the smallest too coarse a budget. */
@@ -15,7 +14,7 @@
 /* Cell lines are numbered from `first`, which counts from the start of the stripe. */
 typedef struct Chunk {
     Budgets budgets[CHUNK_LINES];
-    uint8 costs[COLUMNS_IN_ROUND][CELLS];
+    CellCosts costs[COLUMNS_ABREAST];
     uint32 first;
     float smallest_radius;
     float largest_radius;
@@ -37,40 +36,40 @@ static uint64 *rows_of(const Window *window, Survivors *survivors, uint32 cell_l
     return &survivors->rows[word / LINE_WORDS].words[word % LINE_WORDS];
 }
 
-static void pay_column(void *context, int place, const void *cells, LiveLines live) {
+static void spend(void *context, const Stretch *cells, bool *has_rows) {
     Chunk *chunk = context;
 
-    row_sieve()->spend(chunk->costs[place], chunk->budgets, cells, live);
+    row_sieve()->spend(cells, chunk->costs, chunk->budgets, has_rows);
 }
 
 static void pay_round(const Window *window, const Probe *probe, uint32 done, float scale,
                       Chunk *chunk) {
     const Layout *layout = window->layout;
-    uint32 count = Min(probe->cell_column_count - done, COLUMNS_IN_ROUND);
-    uint32 starts[COLUMNS_IN_ROUND];
+    Round round = {(int)Min(probe->cell_column_count - done, COLUMNS_ABREAST), {0}, spend, chunk};
 
-    for (uint32 i = 0; i < count; i++) {
+    memset(chunk->costs, 0, sizeof(chunk->costs));
+    for (int i = 0; i < round.count; i++) {
         uint32 column = probe->cell_columns[done + i];
 
-        cell_costs(&layout->cell_columns[column], *probe->points, scale, chunk->costs[i]);
-        starts[i] = chunk->first +
-                    column_item(&layout->cells, window->stripe, column, window->stripe.first_line);
+        cell_costs(&layout->cell_columns[column], *probe->points, scale, chunk->costs[i].of_cell);
+        round.starts[i] = chunk->first + column_item(&layout->cells, window->stripe, column,
+                                                     window->stripe.first_line);
     }
-    read_columns(window, &layout->cells, starts, (int)count, chunk->live, chunk->live_count,
-                 pay_column, chunk);
-    chunk->live_count = row_sieve()->drop_spent(chunk->budgets, chunk->live, chunk->live_count);
+    chunk->live_count = sieve_round(window, &layout->cells, &round, chunk->live, chunk->live_count);
 }
 
-static bool has_few_rows(const Chunk *chunk) {
+/* Rows that have outlasted many columns are likely to outlast more, and are cheaper to check. */
+static bool has_few_rows(const Chunk *chunk, uint32 columns_done) {
+    uint32 few = FEW_ROWS + columns_done / 2;
     uint32 rows = 0;
 
-    if (chunk->live_count > FEW_ROWS)
+    if (chunk->live_count > few)
         return false;
     for (uint32 i = 0; i < chunk->live_count; i++)
         for (size_t first = 0; first < CELL_LINE_ROWS; first += 64)
             rows += __builtin_popcountll(
                 row_sieve()->unspent(&chunk->budgets[chunk->live[i]].rows[first]));
-    return rows <= FEW_ROWS;
+    return rows <= few;
 }
 
 static void sieve_chunk(const Window *window, const Probe *probe, Chunk *chunk,
@@ -78,12 +77,12 @@ static void sieve_chunk(const Window *window, const Probe *probe, Chunk *chunk,
     float scale = cell_scale(chunk->largest_radius);
 
     for (uint32 i = 0; i < chunk->count; i++)
-        memset(&chunk->budgets[chunk->lines[i]], cell_budget(chunk->radii[i], scale),
-               sizeof(Budgets));
+        grant_budgets(rows_of(window, survivors, chunk->first + chunk->lines[i]),
+                      cell_budget(chunk->radii[i], scale), &chunk->budgets[chunk->lines[i]]);
     memcpy(chunk->live, chunk->lines, chunk->count);
     chunk->live_count = chunk->count;
-    for (uint32 done = 0; done < probe->cell_column_count && !has_few_rows(chunk);
-         done += COLUMNS_IN_ROUND)
+    for (uint32 done = 0; done < probe->cell_column_count && !has_few_rows(chunk, done);
+         done += COLUMNS_ABREAST)
         pay_round(window, probe, done, scale, chunk);
 
     for (uint32 i = 0, next_live = 0; i < chunk->count; i++) {
@@ -92,7 +91,7 @@ static void sieve_chunk(const Window *window, const Probe *probe, Chunk *chunk,
         bool is_live = next_live < chunk->live_count && chunk->live[next_live] == line;
 
         for (size_t word = 0; word < CELL_LINE_ROWS / 64; word++)
-            rows[word] &= is_live ? row_sieve()->unspent(&chunk->budgets[line].rows[word * 64]) : 0;
+            rows[word] = is_live ? row_sieve()->unspent(&chunk->budgets[line].rows[word * 64]) : 0;
         next_live += is_live;
     }
     window->work->scanned += (int64)chunk->count * CELL_LINE_ROWS;
@@ -118,8 +117,10 @@ static void add_to_chunk(Chunk *chunk, uint32 cell_line, float radius) {
 
 void sieve_by_cells(const Window *window, Probe *probe, float given_radius, Survivors *survivors) {
     const Layout *layout = window->layout;
+    bool has_rows[MAX_STRIPE_LINES];
     Chunk chunk;
 
+    Assert(probe->point_count == 1);
     if (!probe->has_cell_plan)
         probe->cell_column_count = cell_columns_rank(layout->cell_columns, layout->dimensions,
                                                      *probe->points, probe->cell_columns);
@@ -144,6 +145,7 @@ void sieve_by_cells(const Window *window, Probe *probe, float given_radius, Surv
     }
     if (chunk.count > 0)
         sieve_chunk(window, probe, &chunk, survivors);
-    survivors->live_count =
-        row_sieve()->drop_empty(survivors->rows, survivors->live, survivors->live_count);
+    for (uint32 i = 0; i < survivors->live_count; i++)
+        has_rows[survivors->live[i]] = line_has_rows(&survivors->rows[survivors->live[i]]);
+    survivors->live_count = drop_empty(has_rows, survivors->live, survivors->live_count);
 }

@@ -97,31 +97,38 @@ void visit_survivors(const Window *window, const Survivors *survivors, const Bit
 }
 
 typedef struct Reading {
-    const uint32 *starts;
+    const Round *round;
     const uint8 *live;
-    uint32 live_count;
-    ColumnVisitor visit;
-    void *context;
+    const uint8 *end;
+    uint32 first_line;
+    bool has_rows[MAX_STRIPE_LINES];
 } Reading;
 
-static void visit_piece(void *context, int run, uint32 first, uint32 count, const void *items) {
-    const Reading *reading = context;
-    LiveLines live = {reading->live, reading->live_count, first - reading->starts[run]};
+static void apply_to_stretch(void *context, uint32 offset, uint32 count, const void *const *items) {
+    Reading *reading = context;
+    const Round *round = reading->round;
+    Stretch stretch = {.first_line = reading->first_line + offset, .lines = reading->live};
 
-    for (; live.count > 0 && live.lines[0] < live.column_start; live.count--)
-        live.lines++;
-    while (live.count > 0 && live.lines[live.count - 1] >= live.column_start + count)
-        live.count--;
-    reading->visit(reading->context, run, items, live);
+    if (reading->end[-1] < stretch.first_line + count)
+        reading->live = reading->end;
+    else
+        while (*reading->live < stretch.first_line + count)
+            reading->live++;
+    stretch.count = (uint32)(reading->live - stretch.lines);
+    for (int column = 0; column < COLUMNS_ABREAST; column++)
+        stretch.columns[column] = items[Min(column, round->count - 1)];
+    round->apply(round->context, &stretch, reading->has_rows);
 }
 
-void read_columns(const Window *window, const Columns *columns, const uint32 *starts, int count,
-                  const uint8 *live, uint32 live_count, ColumnVisitor visit, void *context) {
-    ItemRun runs[MAX_COLUMNS_AT_ONCE];
+uint32 sieve_round(const Window *window, const Columns *columns, const Round *round, uint8 *live,
+                   uint32 live_count) {
+    Reading reading = {round, live, live + live_count, live[0]};
+    uint32 firsts[COLUMNS_ABREAST];
 
-    Assert(count <= MAX_COLUMNS_AT_ONCE && live_count > 0);
-    for (int i = 0; i < count; i++)
-        runs[i] = (ItemRun){starts[i] + live[0], live[live_count - 1] - live[0] + 1};
-    segment_visit(window->part->segment, &columns->array, runs, count, visit_piece,
-                  &(Reading){starts, live, live_count, visit, context});
+    Assert(round->count > 0 && live_count > 0);
+    for (int column = 0; column < round->count; column++)
+        firsts[column] = round->starts[column] + live[0];
+    segment_visit_abreast(window->part->segment, &columns->array, firsts, round->count,
+                          live[live_count - 1] - live[0] + 1, apply_to_stretch, &reading);
+    return drop_empty(reading.has_rows, live, live_count);
 }

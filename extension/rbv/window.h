@@ -39,13 +39,19 @@ void visit_survivors(const Window *window, const Survivors *survivors, const Bit
 /* Shows every row of a window of the tail. */
 void visit_tail(const Window *window, SphereVisitor visitor);
 
-#define MAX_COLUMNS_AT_ONCE 16
+/* Up to COLUMNS_ABREAST columns. Line i of column c is item `starts[c] + i` of their array. */
+typedef struct Round {
+    int count;
+    uint32 starts[COLUMNS_ABREAST];
+    void (*apply)(void *context, const Stretch *stretch, bool *has_rows);
+    void *context;
+} Round;
 
-/* Is shown the live items of one column that lie on one page. */
-typedef void (*ColumnVisitor)(void *context, int column, const void *items, LiveLines live);
-
-/* Reads columns in turn. Item `live[i]` of column c is item `starts[c] + live[i]` of the array. */
-void read_columns(const Window *window, const Columns *columns, const uint32 *starts, int count,
-                  const uint8 *live, uint32 live_count, ColumnVisitor visit, void *context);
+/*
+ * Applies a round to the live lines, drops those that it empties and counts the rest. A short round
+ * is filled up by repeating its last column.
+ */
+uint32 sieve_round(const Window *window, const Columns *columns, const Round *round, uint8 *live,
+                   uint32 live_count);
 
 #endif

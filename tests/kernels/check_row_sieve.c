@@ -7,93 +7,123 @@
 
 #define LINES 40
 
-static LiveLines draw_live(uint8_t *lines, uint32_t start) {
-    LiveLines live = {lines, 0, start};
+/* Columns that end at a fence, with about half of their lines live. */
+static Stretch draw_stretch(uint8_t *lines, uint32_t first_line) {
+    Stretch stretch = {.first_line = first_line, .lines = lines};
 
-    for (uint32_t line = start; line < LINES; line++)
+    for (int column = 0; column < COLUMNS_ABREAST; column++)
+        stretch.columns[column] = fenced_random_bytes((LINES - first_line) * LINE_BYTES);
+    for (uint32_t line = first_line; line < LINES; line++)
         if (line == LINES - 1 || random_below(&seed, 2))
-            lines[live.count++] = (uint8_t)line;
-    return live;
+            lines[stretch.count++] = (uint8_t)line;
+    return stretch;
 }
 
-/* Clears every line, but leaves one bit anywhere in some. Keeps only those in `expected`. */
-static uint32_t thin_out(uint8_t *states, size_t bytes, LiveLines live, uint8_t *expected) {
-    uint32_t count = 0;
-
-    memset(states, 0, LINES * bytes);
-    for (uint32_t i = 0; i < live.count; i++)
-        if (random_below(&seed, 2)) {
-            states[live.lines[i] * bytes + random_below(&seed, bytes)] = 1
-                                                                         << random_below(&seed, 8);
-            expected[count++] = live.lines[i];
-        }
-    return count;
+static void release_stretch(const Stretch *stretch) {
+    for (int column = 0; column < COLUMNS_ABREAST; column++)
+        release_fenced((void *)stretch->columns[column],
+                       (LINES - stretch->first_line) * LINE_BYTES);
 }
 
-static void check_bits(const RowSieve *kernels, LineOperation operation, uint32_t start) {
-    uint8_t lines[LINES], kept[LINES];
-    LiveLines live = draw_live(lines, start);
-    BitLine *column = fenced_random_bytes((LINES - start) * sizeof(BitLine));
-    BitLine *rows = fenced_random_bytes(LINES * sizeof(BitLine));
-    BitLine expected[LINES];
-    uint32_t count;
+static uint8_t byte_at(const Stretch *stretch, int column, uint32_t line, uint32_t byte) {
+    const uint8_t *bytes = stretch->columns[column];
+
+    return bytes[(line - stretch->first_line) * LINE_BYTES + byte];
+}
+
+/* Random states. Half of the lines keep a single byte, so that many end up empty. */
+static void *draw_states(size_t line_bytes) {
+    uint8_t *states = fenced_random_bytes(LINES * line_bytes);
+
+    for (size_t line = 0; line < LINES; line += 2) {
+        memset(states + line * line_bytes, 0, line_bytes);
+        states[line * line_bytes + random_below(&seed, line_bytes)] = 0x81;
+    }
+    return states;
+}
+
+static void check_bits(const RowSieve *kernels, uint32_t joined, uint32_t first_line) {
+    uint8_t lines[LINES], expected[LINES][LINE_BYTES];
+    Stretch vectors = draw_stretch(lines, first_line);
+    BitLine *rows = draw_states(sizeof(BitLine));
+    bool has_rows[LINES];
 
     memcpy(expected, rows, sizeof(expected));
-    for (uint32_t i = 0; i < live.count; i++)
-        for (int word = 0; word < LINE_WORDS; word++) {
-            uint64_t *to = &expected[lines[i]].words[word];
-            uint64_t from = column[lines[i] - start].words[word];
+    kernels->intersect(&vectors, joined, rows, has_rows);
+    for (uint32_t i = 0; i < vectors.count; i++) {
+        uint32_t left = 0;
 
-            *to = operation == LINE_AND ? *to & from : operation == LINE_OR ? *to | from : from;
+        for (uint32_t byte = 0; byte < LINE_BYTES; byte++) {
+            for (int column = 0, either = 0; column < COLUMNS_ABREAST; column++) {
+                either |= byte_at(&vectors, column, lines[i], byte);
+                if ((joined >> (column + 1) & 1) == 0) {
+                    expected[lines[i]][byte] &= either;
+                    either = 0;
+                }
+            }
+            left += __builtin_popcount(expected[lines[i]][byte]);
         }
-    kernels->combine(operation, rows, column, live);
-    CHECK(memcmp(rows, expected, sizeof(expected)) == 0, "operation %d", operation);
-
-    count = thin_out((uint8_t *)rows, sizeof(BitLine), live, kept);
-    CHECK(count_rows(rows, lines, live.count) == count, "from line %u", start);
-    CHECK(kernels->drop_empty(rows, lines, live.count) == count && memcmp(lines, kept, count) == 0,
-          "from line %u", start);
-    release_fenced(column, (LINES - start) * sizeof(BitLine));
+        CHECK(has_rows[lines[i]] == (left > 0), "line %u", lines[i]);
+        CHECK(count_rows(rows, &lines[i], 1) == left, "line %u", lines[i]);
+    }
+    CHECK(memcmp(rows, expected, sizeof(expected)) == 0, "joined %u", joined);
+    release_stretch(&vectors);
     release_fenced(rows, LINES * sizeof(BitLine));
 }
 
-static void check_cells(const RowSieve *kernels, uint32_t start) {
-    uint8_t lines[LINES], kept[LINES];
-    LiveLines live = draw_live(lines, start);
-    uint8_t *costs = fenced_random_bytes(CELLS);
-    CellLine *column = fenced_random_bytes((LINES - start) * sizeof(CellLine));
-    Budgets *budgets = fenced_random_bytes(LINES * sizeof(Budgets));
+static void check_cells(const RowSieve *kernels, uint32_t cost_limit, uint32_t first_line) {
+    uint8_t lines[LINES];
+    Stretch cells = draw_stretch(lines, first_line);
+    Budgets *budgets = draw_states(sizeof(Budgets));
+    CellCosts costs[COLUMNS_ABREAST];
     Budgets expected[LINES];
-    uint32_t count;
+    bool has_rows[LINES];
 
+    for (int i = 0; i < COLUMNS_ABREAST * CELLS; i++)
+        costs[i / CELLS].of_cell[i % CELLS] = (uint8_t)random_below(&seed, cost_limit);
     memcpy(expected, budgets, sizeof(expected));
-    for (uint32_t i = 0; i < live.count; i++)
-        for (int row = 0; row < CELL_LINE_ROWS; row++) {
-            uint8_t cost = costs[column[lines[i] - start].pairs[row % 64] >> row / 64 * 4 & 15];
-            uint8_t *left = &expected[lines[i]].rows[row];
+    kernels->spend(&cells, costs, budgets, has_rows);
+    for (uint32_t i = 0; i < cells.count; i++) {
+        bool any = false;
 
-            *left = *left > cost ? *left - cost : 0;
+        for (uint32_t row = 0; row < CELL_LINE_ROWS; row++) {
+            int left = expected[lines[i]].rows[row];
+
+            for (int column = 0; column < COLUMNS_ABREAST; column++)
+                left -=
+                    costs[column]
+                        .of_cell[byte_at(&cells, column, lines[i], row % 64) >> row / 64 * 4 & 15];
+            expected[lines[i]].rows[row] = left > 0 ? left : 0;
+            any |= left > 0;
+            CHECK((kernels->unspent(&budgets[lines[i]].rows[row / 64 * 64]) >> row % 64 & 1) ==
+                      (left > 0),
+                  "row %u", row);
         }
-    kernels->spend(costs, budgets, column, live);
-    CHECK(memcmp(budgets, expected, sizeof(expected)) == 0, "from line %u", start);
-    for (int row = 0; row < 64; row++)
-        CHECK((kernels->unspent(budgets[LINES - 1].rows + 64) >> row & 1) ==
-                  (expected[LINES - 1].rows[64 + row] > 0),
-              "row %d", row);
-
-    count = thin_out((uint8_t *)budgets, sizeof(Budgets), live, kept);
-    CHECK(kernels->drop_spent(budgets, lines, live.count) == count && !memcmp(lines, kept, count),
-          "from line %u", start);
-    release_fenced(costs, CELLS);
-    release_fenced(column, (LINES - start) * sizeof(CellLine));
+        CHECK(has_rows[lines[i]] == any, "line %u", lines[i]);
+    }
+    CHECK(memcmp(budgets, expected, sizeof(expected)) == 0, "from line %u", first_line);
+    release_stretch(&cells);
     release_fenced(budgets, LINES * sizeof(Budgets));
 }
 
-void check_level(SimdLevel level) {
-    for (uint32_t round = 0; round < 6 * LINES; round++) {
-        const RowSieve *kernels = row_sieves[round % 2 ? level : SIMD_PLAIN];
+static void check_granting(uint8_t budget) {
+    uint64_t *rows = fenced_random_bytes(CELL_LINE_ROWS / 8);
+    Budgets budgets;
 
-        check_bits(kernels, (LineOperation)(round % 3), round / 6);
-        check_cells(kernels, round / 6);
+    if (budget % 4 == 0)
+        rows[0] = rows[1] = UINT64_MAX;
+    grant_budgets(rows, budget, &budgets);
+    for (int row = 0; row < CELL_LINE_ROWS; row++)
+        CHECK(budgets.rows[row] == (rows[row / 64] >> row % 64 & 1) * budget, "row %d", row);
+    release_fenced(rows, CELL_LINE_ROWS / 8);
+}
+
+void check_level(SimdLevel level) {
+    for (uint32_t round = 0; round < 8 * LINES; round++) {
+        check_granting((uint8_t)round);
+        check_bits(row_sieves[level], round % 8 * 2, round / 8);
+        check_cells(row_sieves[level], 32 * (round % 8 + 1), round / 8);
+        check_bits(row_sieves[SIMD_PLAIN], round % 8 * 2, round / 8);
+        check_cells(row_sieves[SIMD_PLAIN], 32 * (round % 8 + 1), round / 8);
     }
 }
