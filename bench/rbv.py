@@ -11,6 +11,7 @@ from psycopg.pq import Format
 from rich.table import Table
 
 import pgsieve
+from bench import datasets
 from bench import spheres as sets
 from bench.harness import Session, build_and_watch_memory, console, race, seconds, show_time
 from bench.spheres import SphereSet
@@ -131,7 +132,7 @@ def compare_one_query(session: Session, spheres: SphereSet) -> None:
     session.db.execute("DROP TABLE columns, cubes")
 
 
-def compare_clips(session: Session, spheres: SphereSet, clips: np.ndarray) -> None:
+def compare_clips(session: Session, title: str, clips: np.ndarray) -> None:
     singly = f"SELECT DISTINCT id FROM ({BATCH.format('boxed', 'OFFSET 0')}) hits"
     arrays = [encode(session, clip) for clip in clips]
     session.require_index("boxed_rbv", ANY, arrays[0])
@@ -139,7 +140,7 @@ def compare_clips(session: Session, spheres: SphereSet, clips: np.ndarray) -> No
         require_same(session.fetch(ANY, array), session.fetch(singly, array))
     queries = {"ours": ANY, "one by one, in a batch": singly}
     times = time_each({name: (partial(session.fetch, q), arrays) for name, q in queries.items()})
-    session.compare(f"{spheres.name}, {clips.shape[1]} traces by ANY", times.pop("ours"), times, 2)
+    session.compare(f"{title}, by ANY", times.pop("ours"), times, 2)
 
 
 def compare_popular(session: Session, spheres: SphereSet) -> None:
@@ -162,24 +163,29 @@ def compare_popular(session: Session, spheres: SphereSet) -> None:
     session.compare(f"{spheres.name}, LIMIT 1, popular first", ours, {"unordered": unordered}, 3)
 
 
-def compare_all(session: Session, spheres: SphereSet, clips: np.ndarray) -> None:
+def compare_all(session: Session, spheres: SphereSet, clips: dict[str, np.ndarray]) -> None:
     load_and_index(session, "plain", spheres.without_reach())
     compare_batch(session, "plain", spheres.without_reach(), target=20)
     load_and_index(session, "boxed", spheres)
     compare_batch(session, "boxed", spheres, target=96)
-    compare_clips(session, spheres, clips)
+    for title, traces in clips.items():
+        compare_clips(session, f"{spheres.name}, {title}", traces)
     compare_popular(session, spheres)
     compare_one_query(session, spheres)
 
 
 def audio(session: Session) -> None:
     spheres = sets.audio()
-    compare_all(session, spheres, sets.audio_clips(spheres, 200))
+    clips = {
+        "32 traces 12 ms apart": datasets.load("shifts")["queries"],
+        "32 traces 370 ms apart": sets.audio_clips(spheres, 200),
+    }
+    compare_all(session, spheres, clips)
 
 
 def descriptors(session: Session) -> None:
     spheres = sets.descriptors()
-    compare_all(session, spheres, sets.descriptor_clips(spheres, 200))
+    compare_all(session, spheres, {"32 noisy copies": sets.descriptor_clips(spheres, 200)})
 
 
 def growth(session: Session) -> None:
