@@ -219,6 +219,18 @@ def test_index_created_on_an_empty_table_is_as_good_as_a_fresh_one_after_vacuum(
     assert grown.scanned < fresh.scanned + 20 * 100
 
 
+def test_a_standby_finds_the_same_rows(start_server, rng):
+    centers = rng.standard_normal((6000, 24), np.float32)
+    points = [as_vectors(centers[::100] + 0.1)]
+    primary = start_server()
+    with primary.connect() as db:
+        db.execute("CREATE EXTENSION IF NOT EXISTS pgsieve CASCADE")
+        index_songs(db, centers, 2, rng.choice([0.6, 2], len(centers)))
+    with primary.start_standby().connect() as replica:
+        assert len(assert_same_rows(replica, BATCH, points)) >= 60
+        assert last_scan(replica).probes > 0 and last_scan(replica).scanned > 0
+
+
 def test_build_in_little_memory_gives_the_same_rows(db, rng):
     centers = clustered_points(rng, 30_000, 40)
     db.execute("SET maintenance_work_mem = '1MB'")
