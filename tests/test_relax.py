@@ -83,6 +83,29 @@ def test_offset_pages_share_no_row_and_leave_none_out(db, items):
     assert len({row[0] for page in pages for row in page}) == ROWS
 
 
+def test_offset_pages_share_no_row_when_ties_are_broken_by_id(db, items):
+    for vector in items.vectors[:5]:
+        ordered = f"SELECT id FROM items ORDER BY {items.distance(-vector)}, id"
+        pages = [by_forced_index(db, f"{ordered} LIMIT 10 OFFSET {10 * n}") for n in range(10)]
+        assert len({row for page in pages for row in page}) == 100
+
+
+@pytest.mark.parametrize("shape", ["{}", "SELECT * FROM ({}) nearest"])
+def test_where_current_of_changes_the_row_that_was_fetched(db, items, shape):
+    query = shape.format(items.nearest(items.vectors[0], "LIMIT 10 FOR UPDATE"))
+    assert approximate(db, query) == [True]
+    with db.transaction():
+        db.execute(f"DECLARE nearest CURSOR FOR {query}")
+        for _ in range(10):
+            fetched = column(db, "FETCH nearest")
+            assert column(db, "DELETE FROM items WHERE CURRENT OF nearest RETURNING id") == fetched
+
+
+def test_marker_written_by_hand_holds_for_every_row(db, items):
+    query = "SELECT count(*) FROM items WHERE v ~? (SELECT NULL::text)"
+    assert by_forced_index(db, query) == by_seqscan(db, query) == [(ROWS,)]
+
+
 def test_limit_is_filled_with_live_rows_and_then_with_nulls(db, items):
     db.execute("CREATE INDEX ON items (tenant)")  # rules out heap-only updates
     db.execute("DELETE FROM items WHERE id >= 600; UPDATE items SET v = NULL WHERE id < 3")

@@ -58,12 +58,12 @@ bool read_query(IndexScanDesc descriptor, SearchQuery *query) {
         Condition condition = {.strategy = key->sk_strategy,
                                .is_array = (key->sk_flags & SK_SEARCHARRAY) != 0};
 
-        if (key->sk_flags & SK_ISNULL)
-            return false;
         if (key->sk_strategy == STRATEGY_RELAXED) {
             query->relaxed = query->ordered;
             continue;
         }
+        if (key->sk_flags & SK_ISNULL)
+            return false;
         if (key->sk_strategy != STRATEGY_BALL)
             condition.argument = key_argument(key);
         else if (!unpack_ball(key->sk_argument, &condition.argument, &condition.radius))

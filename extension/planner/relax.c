@@ -12,6 +12,7 @@
 #include "access/genam.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/paramassign.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/planner.h"
 #include "optimizer/restrictinfo.h"
@@ -82,6 +83,24 @@ static bool relax_inputs(PlannerInfo *root, List **inputs) {
 #define RELAX_THROUGH(type, relax_field, field)                                                    \
     (path = (Path *)COPY_PATH(type, path), relax_field(root, &((type *)path)->field) ? path : NULL)
 
+static Path *at_no_cost(Path *added, const Path *input) {
+    added->startup_cost = input->startup_cost;
+    added->total_cost = input->total_cost;
+#if PG_VERSION_NUM >= 180000
+    added->disabled_nodes = input->disabled_nodes;
+#endif
+    added->param_info = input->param_info;
+    return added;
+}
+
+/*
+ * An incremental sort that is told the LIMIT cuts its batches to fit, so each OFFSET page would see
+ * the late rows in another order. The executor passes no limit through a Materialize node.
+ */
+static Path *hide_limit_from(Path *sort) {
+    return sort ? at_no_cost((Path *)create_material_path(sort->parent, sort), sort) : NULL;
+}
+
 /* A copy of the path with its ordering scans relaxed, or NULL if it has none that can be. */
 static Path *relax(PlannerInfo *root, Path *path) {
     switch (nodeTag(path)) {
@@ -92,7 +111,7 @@ static Path *relax(PlannerInfo *root, Path *path) {
     case T_LockRowsPath:
         return RELAX_THROUGH(LockRowsPath, relax_input, subpath);
     case T_IncrementalSortPath:
-        return RELAX_THROUGH(IncrementalSortPath, relax_input, spath.subpath);
+        return hide_limit_from(RELAX_THROUGH(IncrementalSortPath, relax_input, spath.subpath));
     case T_NestPath:
         return RELAX_THROUGH(NestPath, relax_input, jpath.outerjoinpath);
     case T_MergeAppendPath:
@@ -106,6 +125,23 @@ static Path *relax(PlannerInfo *root, Path *path) {
     }
 }
 
+/*
+ * The scan was costed as relaxed from the start. The sort is left free: the planner takes LIMIT $1
+ * for a tenth of the table, and sorting that many would look dear.
+ */
+static Path *restore_order(PlannerInfo *root, RelOptInfo *output, Path *limit) {
+    Path *path =
+        at_no_cost((Path *)create_sort_path(root, output, limit, root->sort_pathkeys, -1), limit);
+
+    /* WHERE CURRENT OF means the row last locked, so each is locked again as it leaves the sort. */
+    if (root->parse->rowMarks != NIL)
+        path =
+            at_no_cost((Path *)create_lockrows_path(root, output, path, copyObject(root->rowMarks),
+                                                    assign_special_exec_param(root)),
+                       limit);
+    return path;
+}
+
 static void relax_limits(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
                          RelOptInfo *output, void *extra) {
     ListCell *cell;
@@ -116,23 +152,9 @@ static void relax_limits(PlannerInfo *root, UpperRelationKind stage, RelOptInfo 
         return;
     foreach (cell, output->pathlist) {
         Path *path = lfirst(cell);
-        Path *sort;
 
-        if (!IsA(path, LimitPath) || !RELAX_THROUGH(LimitPath, relax_input, subpath))
-            continue;
-        sort = (Path *)create_sort_path(root, output, path, root->sort_pathkeys, -1);
-
-        /*
-         * The scan was costed as relaxed from the start. The sort is left free: the planner takes
-         * LIMIT $1 for a tenth of the table, and sorting that many would look dear.
-         */
-        sort->startup_cost = path->startup_cost;
-        sort->total_cost = path->total_cost;
-#if PG_VERSION_NUM >= 180000
-        sort->disabled_nodes = path->disabled_nodes;
-#endif
-        sort->param_info = path->param_info;
-        lfirst(cell) = sort;
+        if (IsA(path, LimitPath) && RELAX_THROUGH(LimitPath, relax_input, subpath))
+            lfirst(cell) = restore_order(root, output, path);
     }
 }
 
