@@ -18,6 +18,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rls.h"
 
 #include "am/scan.h"
 #include "am/verify.h"
@@ -186,8 +187,20 @@ static Datum row_of_counts(FunctionCallInfo fcinfo, const int64 *counts, int cou
     return HeapTupleGetDatum(heap_form_tuple(columns, values, palloc0(count * sizeof(bool))));
 }
 
+static bool may_read_every_row(Oid table) {
+    bool is_dropped = false;
+
+    return superuser() ||
+           (pg_class_aclcheck_ext(table, GetUserId(), ACL_SELECT, &is_dropped) == ACLCHECK_OK &&
+            check_enable_rls(table, InvalidOid, true) != RLS_ENABLED);
+}
+
 PG_FUNCTION_INFO_V1(pgsieve_last_scan);
 Datum pgsieve_last_scan(PG_FUNCTION_ARGS) {
+    if (OidIsValid(last_scan_table) && !may_read_every_row(last_scan_table))
+        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+                errmsg("permission denied for the counts of the last scan"),
+                errdetail("They include rows of a table that this role cannot read in full."));
     return row_of_counts(fcinfo, (const int64 *)&last_scan_work, sizeof(Work) / sizeof(int64));
 }
 

@@ -11,10 +11,12 @@
 
 #include "am/callbacks.h"
 
+#include "access/htup_details.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "am/heap_prefetch.h"
 #include "am/query.h"
@@ -46,6 +48,7 @@ typedef struct ScanProgress {
 } ScanProgress;
 
 Work last_scan_work;
+Oid last_scan_table;
 
 IndexScanDesc am_begin_scan(Relation index, int key_count, int order_count) {
     IndexScanDesc descriptor = RelationGetIndexScan(index, key_count, order_count);
@@ -82,6 +85,30 @@ void am_rescan(IndexScanDesc descriptor, ScanKey keys, int key_count, ScanKey or
     scan->next_match = scan->matches.count = 0;
 }
 
+static bool changed_after(Snapshot snapshot, int catalog, Relation index) {
+    HeapTuple row = SearchSysCache1(catalog, ObjectIdGetDatum(RelationGetRelid(index)));
+    bool changed;
+
+    if (!HeapTupleIsValid(row))
+        elog(ERROR, "cache lookup failed for index %u", RelationGetRelid(index));
+    changed = XidInMVCCSnapshot(HeapTupleHeaderGetXmin(row->t_data), snapshot);
+    ReleaseSysCache(row);
+    return changed;
+}
+
+/*
+ * A build leaves out deleted rows, and waits only for the primary's snapshots that could see them.
+ * Each kind of build ends by writing one of these two catalog rows.
+ */
+static void check_built_before(Snapshot snapshot, Relation index) {
+    if (changed_after(snapshot, INDEXRELID, index) || changed_after(snapshot, RELOID, index))
+        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                errmsg("canceling statement due to conflict with recovery"),
+                errdetail("Index \"%s\" was built or altered after the query took its snapshot.",
+                          RelationGetRelationName(index)),
+                errhint("Repeat the transaction."));
+}
+
 static void open_view(IndexScanDesc descriptor, ScanProgress *scan) {
     MemoryContext outer = MemoryContextSwitchTo(scan->memory);
 
@@ -89,6 +116,8 @@ static void open_view(IndexScanDesc descriptor, ScanProgress *scan) {
         ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                 errmsg("index \"%s\" cannot serve index-only scans or exclusion constraints",
                        RelationGetRelationName(descriptor->indexRelation)));
+    if (descriptor->xs_snapshot->takenDuringRecovery)
+        check_built_before(descriptor->xs_snapshot, descriptor->indexRelation);
     scan->view = view_open(descriptor->indexRelation, &scan->operator_class->method->format);
     MemoryContextSwitchTo(outer);
 }
@@ -241,7 +270,9 @@ int64 am_get_bitmap(IndexScanDesc descriptor, TIDBitmap *bitmap) {
 void am_end_scan(IndexScanDesc descriptor) {
     ScanProgress *scan = descriptor->opaque;
 
-    if (scan->view != NULL)
+    if (scan->view != NULL) {
         last_scan_work = scan->view->work;
+        last_scan_table = descriptor->indexRelation->rd_index->indrelid;
+    }
     MemoryContextDelete(scan->memory);
 }

@@ -8,5 +8,6 @@
 
 /* Of the last scan that this backend ended, among those that searched at all. */
 extern Work last_scan_work;
+extern Oid last_scan_table;
 
 #endif

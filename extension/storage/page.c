@@ -3,7 +3,6 @@
  */
 #include "storage/page.h"
 
-#include "access/xlog.h"
 #include "access/xloginsert.h"
 #include "miscadmin.h"
 
@@ -23,7 +22,7 @@ void report_wrong_page(Relation index, Buffer buffer, uint64 owner, uint64 ordin
         report_damage(index, psprintf("Block %u is all zeroes.", block));
 
     /* Generic WAL cannot cancel a standby's queries before it reuses their pages. */
-    if (RecoveryInProgress())
+    if (pages_may_be_reused())
         ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
                 errmsg("canceling statement due to conflict with recovery"),
                 errdetail("Block %u of index \"%s\" was reused while the query needed it.", block,

@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/generic_xlog.h"
+#include "access/xact.h"
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
 
@@ -34,6 +35,14 @@ static inline char *page_payload(Page page) {
 /* Generic WAL drops whatever lies past pd_lower. */
 static inline void page_set_used(Page page, size_t payload_bytes) {
     ((PageHeader)page)->pd_lower = (LocationIndex)(PAYLOAD_OFFSET + payload_bytes);
+}
+
+/*
+ * Replay frees pages without regard for a standby's snapshots. After a promotion they are still
+ * free, so the danger lasts until the transaction ends.
+ */
+static inline bool pages_may_be_reused(void) {
+    return TransactionStartedDuringRecovery();
 }
 
 __attribute__((noreturn)) void report_damage(Relation index, const char *detail);

@@ -6,7 +6,6 @@
  */
 #include "storage/segment.h"
 
-#include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/buf_internals.h"
 
@@ -73,7 +72,7 @@ Buffer segment_lock_page(const Segment *segment, uint32 page, int lock_mode) {
 
 /* On a primary nobody rewrites a page that a view can reach, so a pin is enough. Replay might. */
 static int reading_lock(void) {
-    return RecoveryInProgress() ? BUFFER_LOCK_SHARE : BUFFER_LOCK_UNLOCK;
+    return pages_may_be_reused() ? BUFFER_LOCK_SHARE : BUFFER_LOCK_UNLOCK;
 }
 
 static void release_page(Buffer buffer, int lock_mode) {
