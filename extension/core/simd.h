@@ -11,7 +11,13 @@
 #include <stdint.h>
 
 /* In rising order of speed on any one CPU. */
-typedef enum SimdLevel { SIMD_PLAIN, SIMD_NEON, SIMD_AVX2, SIMD_AVX512, SIMD_LEVELS } SimdLevel;
+typedef enum SimdLevel {
+    SIMD_PLAIN,
+    SIMD_NEON,
+    SIMD_AVX2,
+    SIMD_AVX512,
+    SIMD_LEVELS
+} SimdLevel;
 
 extern SimdLevel simd_level;
 
@@ -39,8 +45,11 @@ const char *simd_level_name(SimdLevel level);
 #define SIMD_ARM 1
 #endif
 
-/* For plain loops that gain from POPCNT or AVX2: the loader picks the clone that the CPU runs. */
-#if defined(__x86_64__) && defined(__GLIBC__)
+/*
+ * For plain loops that gain from POPCNT or AVX2: the loader picks the clone that the CPU runs.
+ * Clang names the clones so that no other file can call them.
+ */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #define CLONED_FOR_CPU __attribute__((target_clones("avx2", "popcnt", "default")))
 #else
 #define CLONED_FOR_CPU

@@ -91,7 +91,7 @@ static double search_radius(const SearchQuery *query, const VectorValue *center)
         const VectorValue *other = vector_value(query->conditions[i].argument.value);
 
         if (VARSIZE(other) == VARSIZE(center) && memcmp(other, center, VARSIZE(center)) == 0)
-            radius = Min(radius, query->conditions[i].radius);
+            radius = Min(radius, Max(query->conditions[i].radius, ordered_distance(-INFINITY)));
     }
     return radius;
 }
