@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_FILES = $(shell find extension tests bench -name '*.[ch]')
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test soak lint format bench clean
 .DELETE_ON_ERROR:
 
 demo: .venv/installed
@@ -12,6 +12,13 @@ demo: .venv/installed
 
 test: .venv/installed-test
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+
+# SOAK is `full`, or the seconds that each test runs for. tests/soak.py adds up the runs.
+SOAK ?= full
+SEED ?= 1
+soak: .venv/installed-test
+	PGSIEVE_SOAK=$(SOAK) PGSIEVE_SEED=$(SEED) $(BIN)/pytest -m soak $(ARGS)
+	$(BIN)/python tests/soak.py
 
 bench: .venv/installed-bench
 	$(BIN)/python -m bench $(ARGS)

@@ -1,13 +1,19 @@
 """Private servers that run the working tree's extension, compiled with assertions."""
 
+import atexit
 import itertools
 import shutil
+import subprocess
+import tempfile
 import time
 from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
 
 import psutil
 import pytest
 
+import faults
 from other_servers import (
     OLDER_VERSIONS,
     Connectable,
@@ -19,6 +25,7 @@ from pgsieve.compiler import build_extension
 from pgsieve.postmaster import is_alive
 from pgsieve.provision import find_postgres
 from pgsieve.server import Server, temporary_folder
+from soak import Run
 
 # maintenance_work_mem and the planner's costs are PostgreSQL's defaults, whatever the machine.
 SETTINGS = {
@@ -31,6 +38,8 @@ SETTINGS = {
     "effective_cache_size": "4GB",
     "random_page_cost": 4,
 }
+
+ASSERTIONS = ["-DUSE_ASSERT_CHECKING"]
 
 _serial_numbers = itertools.count()
 
@@ -50,16 +59,32 @@ def wait_until(condition, seconds=60):
         time.sleep(0.02)
 
 
+@cache
+def _templates():
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="pgsieve-"))
+    return Path(folder)
+
+
 class ServerUnderTest(Server, Connectable):
     """A server that keeps its settings across restarts, and can crash and have standbys."""
 
     def __init__(self, folder, build, settings, cleanup):
         super().__init__(folder)
-        self._build, self._settings, self._cleanup = build, settings, cleanup
+        self.build, self._settings, self._cleanup = build, settings, cleanup
         cleanup.callback(self.stop)
 
     def provide_extension(self, postgres, output):
-        shutil.copytree(self._build, output)
+        shutil.copytree(self.build, output)
+
+    def _create_data_folder(self, postgres, account):
+        """initdb takes seconds, so only the first server runs it."""
+        template = _templates() / postgres.version
+        if template.exists():
+            account.create_private_folder(self.data_folder)
+            subprocess.run(["cp", "-aT", template, self.data_folder], check=True)
+        else:
+            super()._create_data_folder(postgres, account)
+            subprocess.run(["cp", "-aT", self.data_folder, template], check=True)
 
     def start(self, settings=None):
         return super().start(self._settings | (settings or {}))
@@ -79,7 +104,7 @@ class ServerUnderTest(Server, Connectable):
 
     def start_standby(self, **settings):
         folder = self.folder.with_name(f"standby-{next(_serial_numbers)}")
-        standby = ServerUnderTest(folder, self._build, self._settings | settings, self._cleanup)
+        standby = ServerUnderTest(folder, self.build, self._settings | settings, self._cleanup)
         standby.claim_folder()
         account = server_account()
         account.create_private_folder(standby.data_folder)
@@ -98,6 +123,12 @@ class ServerUnderTest(Server, Connectable):
         standby.start()
         return standby
 
+    def session(self):
+        """A connection that is closed with the server."""
+        connection = self.connect()
+        self._cleanup.callback(connection.close)
+        return connection
+
     def catch_up_with(self, primary):
         """Waits until this standby has replayed all that `primary` has done so far."""
         with primary.connect() as source, self.connect() as replica:
@@ -113,22 +144,22 @@ class ServerUnderTest(Server, Connectable):
 @pytest.fixture(scope="session")
 def extension_build(tmp_path_factory, pytestconfig):
     """This run's own copy of the build, so that edits and other runs cannot change it."""
-    chosen, flags = pytestconfig.getoption("postgres"), ["-DUSE_ASSERT_CHECKING"]
+    chosen = pytestconfig.getoption("postgres")
     if chosen == "docker":
         pytest.skip("needs a server of its own, not the container's")
     elif chosen:
-        with older_postgres(chosen, flags):
+        with older_postgres(chosen, ASSERTIONS):
             yield None  # it is installed in the server's own folders
     else:
         output = tmp_path_factory.mktemp("extension")
-        build_extension(find_postgres(), output, flags)
+        build_extension(find_postgres(), output, ASSERTIONS)
         yield output
 
 
 def _server_factory(build):
     with temporary_folder() as parent, ExitStack() as cleanup:
 
-        def start(**settings):
+        def start(build=build, **settings):
             folder = parent / f"server-{next(_serial_numbers)}"
             started = ServerUnderTest(folder, build, SETTINGS | settings, cleanup)
             started.start()
@@ -141,6 +172,31 @@ def _server_factory(build):
 def start_server(extension_build):
     """start_server(**settings) gives a server of the test's own."""
     yield from _server_factory(extension_build)
+
+
+@pytest.fixture(scope="session")
+def _faulty_build(tmp_path_factory, extension_build):
+    if extension_build is None:
+        pytest.skip("needs PostgreSQL 18, which can load a build of the test's own")
+    output = tmp_path_factory.mktemp("faulty")
+    build_extension(find_postgres(), output, ASSERTIONS, faults.wrapping(faults.SOURCE))
+    return output
+
+
+@pytest.fixture
+def start_faulty_server(_faulty_build):
+    """As start_server, with a library that faults.py can make fail."""
+    yield from _server_factory(_faulty_build)
+
+
+@pytest.fixture
+def run(request):
+    """The seed and the budget of a test that has a long form."""
+    seeded = Run(request.node.name)
+    failures = request.session.testsfailed
+    yield seeded
+    if request.session.testsfailed == failures:
+        seeded.record()
 
 
 @pytest.fixture(scope="session")

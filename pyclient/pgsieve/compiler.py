@@ -73,7 +73,12 @@ def provide_extension(postgres: Postgres, output: Path) -> None:
         build_extension(postgres, output)
 
 
-def build_extension(postgres: Postgres, output: Path, extra_flags: Sequence[str] = ()) -> None:
+def build_extension(
+    postgres: Postgres,
+    output: Path,
+    extra_flags: Sequence[str] = (),
+    link_arguments: Sequence[str] = (),
+) -> None:
     """Builds into `output`, compiling only what has changed since the last build of its kind."""
     postgres.require_supported_version()
     if not (postgres.server_headers / "postgres.h").exists():
@@ -94,7 +99,10 @@ def build_extension(postgres: Postgres, output: Path, extra_flags: Sequence[str]
     with FileLock(cache / "lock"):
         objects = _update_objects(compiler, cache)
         library = output / LIBRARIES / "pgsieve.so"
-        run([*compiler, "-shared", "-o", library, *objects, "-lm"], "could not link the extension")
+        run(
+            [*compiler, "-shared", "-o", library, *objects, *link_arguments, "-lm"],
+            "could not link the extension",
+        )
 
 
 def _write_scripts(folder: Path) -> None:

@@ -1,0 +1,186 @@
+/*
+ * faults.c: a fault at the nth time that pgsieve reads or writes a page.
+ *
+ * The tests link this into a copy of the library, with the linker's --wrap on the server's own
+ * functions. So the product has no hooks, and every access is a place where a fault can strike.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/time.h>
+
+#include "access/generic_xlog.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+
+typedef enum Event {
+    READ = 1,
+    WRITE = 2,
+    UPKEEP_READ = 4,
+    UPKEEP_WRITE = 8
+} Event;
+typedef enum Action {
+    PAUSE,
+    KILL,
+    CANCEL,
+    FILL_DISK
+} Action;
+
+static int counted_events;
+static int countdown;
+static Action action;
+static bool disk_is_full;
+static bool in_upkeep;
+
+static void happen(Event event) {
+    int events = event | (in_upkeep ? event * UPKEEP_READ : 0);
+
+    if (!(events & counted_events) || --countdown != 0)
+        return;
+    if (action == KILL)
+        XLogFlush(XactLastRecEnd); /* or recovery would rarely see a change that is half done */
+    if (action == FILL_DISK)
+        disk_is_full = true;
+    else
+        raise(action == PAUSE ? SIGSTOP : action == KILL ? SIGKILL : SIGINT);
+}
+
+static void limit_files(rlim_t bytes) {
+    struct rlimit limit;
+
+    getrlimit(RLIMIT_FSIZE, &limit);
+    limit.rlim_cur = Min(bytes, limit.rlim_max);
+    setrlimit(RLIMIT_FSIZE, &limit);
+}
+
+/* The kernel refuses each write that the call makes. WAL is spared: that would be a PANIC. */
+#define ON_THE_DISK(call)                                                                          \
+    if (disk_is_full) {                                                                            \
+        XLogFlush(XactLastRecEnd);                                                                 \
+        limit_files(0);                                                                            \
+    }                                                                                              \
+    PG_TRY();                                                                                      \
+    call;                                                                                          \
+    PG_FINALLY();                                                                                  \
+    if (disk_is_full)                                                                              \
+        limit_files(RLIM_INFINITY);                                                                \
+    PG_END_TRY()
+
+#define WRAPPER(type, name, ...)                                                                   \
+    type __real_##name(__VA_ARGS__);                                                               \
+    type __wrap_##name(__VA_ARGS__)
+
+WRAPPER(Buffer, ReadBuffer, Relation index, BlockNumber block) {
+    happen(READ);
+    return __real_ReadBuffer(index, block);
+}
+
+WRAPPER(bool, ReadRecentBuffer, RelFileLocator file, ForkNumber fork, BlockNumber block,
+        Buffer recent) {
+    happen(READ);
+    return __real_ReadRecentBuffer(file, fork, block, recent);
+}
+
+WRAPPER(Buffer, ReadBufferExtended, Relation index, ForkNumber fork, BlockNumber block,
+        ReadBufferMode mode, BufferAccessStrategy strategy) {
+    volatile Buffer buffer;
+
+    happen(READ);
+    ON_THE_DISK(buffer = __real_ReadBufferExtended(index, fork, block, mode, strategy));
+    return buffer;
+}
+
+WRAPPER(Buffer, ExtendBufferedRel, BufferManagerRelation index, ForkNumber fork,
+        BufferAccessStrategy strategy, uint32 flags) {
+    volatile Buffer buffer;
+
+    ON_THE_DISK(buffer = __real_ExtendBufferedRel(index, fork, strategy, flags));
+    return buffer;
+}
+
+WRAPPER(BlockNumber, ExtendBufferedRelBy, BufferManagerRelation index, ForkNumber fork,
+        BufferAccessStrategy strategy, uint32 flags, uint32 wanted, Buffer *buffers,
+        uint32 *added) {
+    volatile BlockNumber first;
+
+    ON_THE_DISK(
+        first = __real_ExtendBufferedRelBy(index, fork, strategy, flags, wanted, buffers, added));
+    return first;
+}
+
+WRAPPER(XLogRecPtr, GenericXLogFinish, GenericXLogState *record) {
+    XLogRecPtr end = __real_GenericXLogFinish(record);
+
+    happen(WRITE);
+    return end;
+}
+
+WRAPPER(XLogRecPtr, log_newpage_buffer, Buffer buffer, bool standard) {
+    XLogRecPtr end = __real_log_newpage_buffer(buffer, standard);
+
+    happen(WRITE);
+    return end;
+}
+
+WRAPPER(void, LockPage, Relation index, BlockNumber block, LOCKMODE mode) {
+    __real_LockPage(index, block, mode);
+    in_upkeep = true;
+}
+
+WRAPPER(bool, ConditionalLockPage, Relation index, BlockNumber block, LOCKMODE mode) {
+    return in_upkeep = __real_ConditionalLockPage(index, block, mode);
+}
+
+WRAPPER(void, UnlockPage, Relation index, BlockNumber block, LOCKMODE mode) {
+    __real_UnlockPage(index, block, mode);
+    in_upkeep = false;
+}
+
+/* Returns how far the countdown before it had got, which is below 1 if its fault struck. */
+PG_FUNCTION_INFO_V1(fault_arm);
+Datum fault_arm(PG_FUNCTION_ARGS) {
+    int left = countdown;
+
+    counted_events = PG_GETARG_INT32(0);
+    countdown = PG_GETARG_INT32(1);
+    action = PG_GETARG_INT32(2);
+    disk_is_full = in_upkeep = false;
+    PG_RETURN_INT32(left);
+}
+
+#define TICK_MS 10
+
+static volatile sig_atomic_t unanswered_ticks;
+static volatile sig_atomic_t most_unanswered_ticks;
+
+/* The next check for interrupts clears the flag, and finds nothing else to do. */
+static void tick(int signal) {
+    unanswered_ticks = InterruptPending ? unanswered_ticks + 1 : 0;
+    most_unanswered_ticks = Max(most_unanswered_ticks, unanswered_ticks);
+    InterruptPending = true;
+}
+
+/* The most CPU time, in seconds, for which a cancellation would have waited since the last call. */
+PG_FUNCTION_INFO_V1(fault_longest_deafness);
+Datum fault_longest_deafness(PG_FUNCTION_ARGS) {
+    struct timeval interval = {.tv_usec = TICK_MS * 1000};
+    int ticks = most_unanswered_ticks;
+
+    most_unanswered_ticks = 0;
+    sigaction(SIGPROF, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_RESTART}, NULL);
+    setitimer(ITIMER_PROF, &(struct itimerval){interval, interval}, NULL);
+    PG_RETURN_FLOAT8((ticks + 1) * TICK_MS / 1000.0);
+}
+
+PG_FUNCTION_INFO_V1(fault_cap_memory);
+Datum fault_cap_memory(PG_FUNCTION_ARGS) {
+    rlim_t bytes = (rlim_t)PG_GETARG_INT64(0);
+
+    PG_RETURN_BOOL(setrlimit(RLIMIT_DATA, &(struct rlimit){bytes, bytes}) == 0);
+}

@@ -1,0 +1,173 @@
+"""The queries that users write, drawn at random and compared with a sequential scan.
+
+They run on the tables of workload.py. A batch is one round trip and shares one snapshot.
+"""
+
+from itertools import pairwise
+
+# Each selects an id and then what it sorts by. Rows that tie may come in any order.
+RANKINGS = [
+    "SELECT id, {d} FROM items ORDER BY {d} LIMIT {k}",
+    "SELECT id, {d} FROM items ORDER BY 2 LIMIT {k} OFFSET {skip}",
+    "SELECT id, {d} FROM items WHERE tenant = {tenant} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE id % 3 > 0 ORDER BY 2 LIMIT (SELECT {k})",
+    "SELECT id, {d} FROM items WHERE {near} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE {near} ORDER BY 2",
+    "SELECT id, {d} FROM items WHERE {other_near} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE {d} <= {radius} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE {d} > {radius} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items JOIN probes ON n = tenant WHERE n < 30 ORDER BY 2 LIMIT {k}",
+    "SELECT id, {swapped} FROM items ORDER BY 2 LIMIT {k}",
+    "WITH top AS MATERIALIZED (SELECT id, {d} FROM items ORDER BY 2 LIMIT {k}) TABLE top",
+]
+
+# From here on, every shape has one right set of rows.
+ORDERINGS = [
+    "SELECT id FROM items ORDER BY {d}, id LIMIT {k}",
+    "SELECT id FROM items ORDER BY {d} FETCH FIRST {k} ROWS WITH TIES",
+    "SELECT rank() OVER (ORDER BY {d}) FROM items ORDER BY {d} LIMIT {k}",
+    "SELECT DISTINCT {d} FROM items ORDER BY 1 LIMIT 3",
+    "SELECT {d}, count(*) FROM items GROUP BY 1 ORDER BY 1 LIMIT 3",
+    "SELECT min({d}) FROM items",
+    "SELECT n, d FROM {probes}, LATERAL (SELECT {p_d} d FROM items ORDER BY 1 LIMIT {k}) hit",
+    "SELECT n, (SELECT id FROM items ORDER BY {p_d}, id LIMIT 1) FROM {probes}",
+]
+EVERY_ROW = "SELECT count(*), sum(hashint8(id)) FROM (SELECT id FROM items ORDER BY {d}) ordered"
+
+CONDITIONS = [
+    "SELECT id FROM items WHERE {near}",
+    "SELECT id, tenant FROM items WHERE {near} AND tenant <> {tenant}",
+    "SELECT count(*) FROM items WHERE {near}",
+    "SELECT id FROM items WHERE {near} OR {other_near}",
+    "SELECT id FROM items WHERE {near} AND {other_near}",
+    "SELECT id FROM items WHERE {near} AND NOT {other_near}",
+    "SELECT EXISTS (SELECT FROM items WHERE {near})",
+    "SELECT n, id FROM {probes} JOIN items ON {p_near}",
+    "SELECT n, id FROM {probes} LEFT JOIN items ON {p_near} AND tenant > {tenant}",
+    "SELECT n FROM {probes} WHERE NOT EXISTS (SELECT FROM items WHERE {p_near} AND id % 7 = 0)",
+    "SELECT n, (SELECT count(*) FROM items WHERE {p_near}) FROM {probes}",
+]
+RADIUS_CONDITIONS = [
+    "SELECT id FROM items WHERE {d} < {radius}",
+    "SELECT id FROM items WHERE {radius} >= {swapped}",
+    "SELECT id FROM items WHERE {d} = {radius}",
+    "SELECT id FROM items WHERE {d} BETWEEN {radius} - 1 AND {radius}",
+    "SELECT id FROM items WHERE 1 - ({d}) / 3 >= 1 - {radius} / 3",
+    "SELECT n, id FROM {probes} JOIN items ON {p_d} <= {radius}",
+]
+ARRAY_CONDITIONS = ["SELECT id FROM items WHERE key @> ANY (ARRAY[{q}, NULL, {other}, {q}])"]
+
+PROBES = 40
+
+_SCANS = """SELECT sum(pg_stat_get_xact_numscans(indexrelid)) FROM pg_index
+            WHERE indrelid = 'items'::regclass AND NOT indisprimary"""
+BY_INDEX = "SET LOCAL enable_seqscan = off"
+BY_SEQSCAN = """SET LOCAL enable_seqscan = on; SET LOCAL enable_indexscan = off;
+                SET LOCAL enable_bitmapscan = off"""
+_MODES = {
+    "plain": "",
+    "prepared": "SET LOCAL plan_cache_mode = force_generic_plan",
+    "bitmap": "SET LOCAL enable_indexscan = off",
+    "approximate": "SET LOCAL pgsieve.recall = 0.5; SET LOCAL pgsieve.candidate_factor = 2",
+}
+
+
+def results_of(db, statements):
+    cursor = db.execute(";\n".join(statements), prepare=False)
+    results = []
+    while True:
+        if cursor.pgresult.nfields:
+            results.append(cursor.fetchall())
+        if not cursor.nextset():
+            return results
+
+
+def _rank(row):
+    distance = row[1]
+    return (2, 0) if distance is None else (1, 0) if distance != distance else (0, distance)
+
+
+def assert_ranking(found, expected, query, exact=True):
+    ranks = [_rank(row) for row in found]
+    assert len({row[0] for row in found}) == len(found) == len(expected), query
+    assert ranks == ([_rank(row) for row in expected] if exact else sorted(ranks)), query
+
+
+class Queries:
+    def __init__(self, subject, literals, rng):
+        self._subject, self._literals, self._rng = subject, literals, rng
+        self._conditions = CONDITIONS + (
+            ARRAY_CONDITIONS if "@>" in subject.condition else RADIUS_CONDITIONS
+        )
+
+    def literal(self):
+        return self._subject.literal(self._rng.choice(self._literals))
+
+    def fill(self, shape, query=None):
+        subject, rng = self._subject, self._rng
+        query, other, first = query or self.literal(), self.literal(), rng.randrange(PROBES - 2)
+        return shape.format(
+            q=query,
+            other=other,
+            d=subject.distance(query),
+            swapped=subject.distance("key", key=query),
+            near=subject.near(query),
+            other_near=subject.near(other),
+            radius=f"(SELECT min({subject.distance(query, key='sample')}) FROM probes)",
+            probes=f"(SELECT * FROM probes WHERE n IN ({first}, {first + 1})) p",
+            p_d=subject.distance("probe"),
+            p_near=subject.near("probe"),
+            k=rng.choice([1, 1, 3, 10, 10, 10, 40, 300]),
+            skip=rng.choice([0, 5, 50]),
+            tenant=rng.randrange(PROBES),
+        )
+
+    def _statements(self, shape, mode):
+        if mode != "prepared":
+            return self.fill(shape)
+        return f"""PREPARE q ({self._subject.query_type}) AS {self.fill(shape, "$1")};
+                   EXECUTE q ({self.literal()}); DEALLOCATE q"""
+
+    def check(self, db, count):
+        """Returns how many of the queries were exact, and answered by the index."""
+        (mode,) = self._rng.choices(list(_MODES), [12, 3, 3, 1])
+        choices = {"bitmap": self._conditions, "approximate": RANKINGS + self._conditions}.get(
+            mode, RANKINGS + ORDERINGS + self._conditions
+        )
+        shapes = self._rng.choices(choices, k=count)
+        if mode == "plain" and self._rng.random() < 0.3:
+            shapes[0] = EVERY_ROW
+        queries = [self._statements(shape, mode) for shape in shapes]
+        batch = ["DEALLOCATE ALL", BY_INDEX, _MODES[mode], _SCANS]
+        batch += [f"{query}; {_SCANS}" for query in queries]
+        with db.transaction(force_rollback=True):
+            results = results_of(db, [*batch, BY_SEQSCAN, *queries, _SCANS])
+
+        scans = [rows[0][0] for rows in results[: 2 * count + 1 : 2]]
+        assert results[-1][0][0] == scans[-1], "the sequential scans used the index"
+        answers = zip(results[1 : 2 * count : 2], results[2 * count + 1 : -1], strict=True)
+        for shape, query, (found, expected) in zip(shapes, queries, answers, strict=True):
+            if shape in RANKINGS:
+                assert_ranking(found, expected, query, exact=mode != "approximate")
+            else:
+                assert sorted(map(repr, found)) == sorted(map(repr, expected)), query
+        by_index = sum(after > before for before, after in pairwise(scans))
+        return 0 if mode == "approximate" else by_index
+
+
+class OpenScan:
+    """A cursor on the index, left part of the way through. It needs a transaction."""
+
+    def __init__(self, db, query, first_rows=1, name="scan"):
+        self._db, self._query, self._name = db, query, name
+        with db.transaction(force_rollback=True):
+            (self._expected,) = results_of(db, [BY_SEQSCAN, query])
+        declare = f"DECLARE {name} NO SCROLL CURSOR FOR {query}"
+        (before, self._found, after) = results_of(
+            db, [BY_INDEX, _SCANS, declare, f"FETCH {first_rows} FROM {name}", _SCANS]
+        )
+        assert after > before, f"the index was not used for {query}"
+
+    def finish(self):
+        (rest,) = results_of(self._db, [f"FETCH ALL FROM {self._name}", f"CLOSE {self._name}"])
+        assert_ranking(self._found + rest, self._expected, self._query)
