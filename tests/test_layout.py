@@ -19,7 +19,7 @@ MAY_INCLUDE = {
 
 
 def quoted_includes(folder):
-    for path in sorted((EXTENSION / folder).iterdir()):
+    for path in sorted((EXTENSION / folder).rglob("*.*")):
         for header in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
             yield path.name, header
 
