@@ -10,7 +10,9 @@ import psutil
 import psycopg
 import pytest
 
+from embeddings import clustered_vectors
 from pgsieve.demo.code_file import MAX_BITS, read_codes
+from pgsieve.demo.vector_file import read_vectors
 from pgsieve.errors import PgsieveError
 from pgsieve.provision import find_postgres
 from pgsieve.server import Server, temporary_folder
@@ -177,3 +179,58 @@ def test_a_bad_file_is_refused_before_a_server_starts(tmp_path, save):
         message = pgsieve("demo", "--codes", tmp_path / name, status=1).stderr
         assert message.startswith("pgsieve: cannot read codes")
         assert cause in message
+
+
+VECTORS = clustered_vectors(np.random.default_rng(1), 6000, 24)
+WHOLE = np.round(VECTORS[:50] * 20) + 0.0  # without negative zeros
+
+
+def test_the_demo_prints_true_neighbours_and_measured_recalls(home, save):
+    output = pgsieve("demo", "--vectors", save(VECTORS)).stdout
+    assert "USING scann (embedding vector_l2_ops)" in output
+    printed = re.findall(r"^ +(\d+) +[\d.]+ *$", output, re.MULTILINE)
+    nearest = np.linalg.norm(VECTORS - VECTORS[0], axis=1).argsort()[:10]
+    assert list(map(int, printed)) == nearest.tolist()
+    recalls = dict(re.findall(r"^ +([\d.]+) +([\d.]+)(?: +[\d.]+){3} *$", output, re.MULTILINE))
+    assert list(recalls) == ["0.95", "0.99", "1"]
+    assert float(recalls["0.95"]) >= 0.93
+    assert recalls["1"] == "1"
+    assert leftovers(home) == []
+
+
+def test_half_floats_and_zero_vectors_under_the_cosine(home, save):
+    path = save(np.vstack([np.zeros(24), VECTORS[:5]]).astype(np.float16))
+    assert "halfvec_cosine_ops" in pgsieve("demo", "--vectors", path, "--metric", "cosine").stdout
+
+
+@pytest.mark.parametrize(
+    "array",
+    [WHOLE.astype(">f8"), WHOLE.astype(np.int16), np.asfortranarray(WHOLE), WHOLE[:, None, :]],
+    ids=["big-endian doubles", "integers", "Fortran order", "batches of one"],
+)
+def test_the_same_vectors_in_any_form_load_alike(save, array):
+    expected = [(24 << 16).to_bytes(4) + row.astype(">f4").tobytes() for row in WHOLE]
+    assert list(read_vectors(save(array)).binary_forms()) == expected
+
+
+def test_unit_length_is_noticed(save):
+    unit = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
+    assert read_vectors(save(unit.astype(np.float16))).have_unit_length
+    assert not read_vectors(save(np.vstack([unit, 2 * unit[0]]))).have_unit_length
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (VECTORS[0], "one row for each vector"),
+        (VECTORS[:0], "one row for each vector"),
+        (np.zeros((2, 16_001)), "transpose"),
+        (VECTORS > 0, "--codes"),
+        (VECTORS.astype(complex), "not real numbers"),
+        (np.array([[1, 2], [3, np.nan]]), "element 1 of row 1 is nan"),
+        (np.array([[1e300, 2]]), r"element 0 of row 0 is 1e\+300"),
+    ],
+)
+def test_an_unusable_file_of_vectors_is_refused_with_the_cause(save, array, cause):
+    with pytest.raises(PgsieveError, match=cause):
+        read_vectors(save(array))

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -120,11 +121,25 @@ def install(
     console.print(f"Installed into {postgres.version}. Next: CREATE EXTENSION pgsieve CASCADE;")
 
 
+class Metric(StrEnum):
+    COSINE = "cosine"
+    L2 = "l2"
+    IP = "ip"
+
+
 @app.command()
 def demo(
     codes: Annotated[
         Path | None,
         typer.Option(metavar="FILE.npy", help="Index your own binary codes, one to a row."),
+    ] = None,
+    vectors: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.npy", help="Index your own vectors, one to a row."),
+    ] = None,
+    metric: Annotated[
+        Metric | None,
+        typer.Option(help="For --vectors. By default cosine if they have unit length, else l2."),
     ] = None,
     keep: Annotated[
         bool,
@@ -133,13 +148,22 @@ def demo(
 ) -> None:
     """Find altered copies of pictures among a million codes, on a temporary server."""
     # Imported here because NumPy and the picture libraries would slow every other command.
-    from pgsieve.demo import own_codes, photos, stage
+    from pgsieve.demo import own_codes, own_vectors, photos, stage
     from pgsieve.demo.code_file import read_codes
+    from pgsieve.demo.vector_file import read_vectors
 
-    user_codes = read_codes(codes) if codes else None  # before any slow work: it may be unusable
+    if codes and vectors:
+        raise typer.BadParameter("give either --codes or --vectors")
+    if metric and not vectors:
+        raise typer.BadParameter("it applies only to --vectors", param_hint="--metric")
+    # Before any slow work: the file may be unusable.
+    user_codes = read_codes(codes) if codes else None
+    user_vectors = read_vectors(vectors) if vectors else None
     with stage.open_stage(keep) as opened:
         if user_codes:
             own_codes.show(opened, user_codes)
+        elif user_vectors:
+            own_vectors.show(opened, user_vectors, metric)
         else:
             photos.show(opened)
 

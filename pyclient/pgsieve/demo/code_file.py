@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgsieve.errors import PgsieveError
+from pgsieve.demo.array_file import blocks, open_array
 
 MAX_BITS = 64_000  # the index would refuse more, but only after the load
-
-_ELEMENTS_PER_BLOCK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Codes:
         return math.prod(self.array.shape[1:]) * self.bits_per_element
 
     def packed(self) -> Iterator[bytes]:
-        for block in _blocks(self.array):
+        for block in blocks(self.array):
             yield from map(bytes, self._pack(block))
 
     def packed_row(self, row: int) -> bytes:
@@ -46,44 +44,18 @@ class Codes:
 
 
 def read_codes(path: Path) -> Codes:
-    try:
-        array = _open(path)
+    with open_array(path, "codes") as array:
         codes = Codes(array, _bits_per_element(array))
         if codes.bits > MAX_BITS:
             raise ValueError(
                 f"its rows have {codes.bits:,} bits, and the limit is {MAX_BITS:,}. "
                 "If each code is a column, transpose the array."
             )
-    except OSError as error:
-        raise PgsieveError(f"cannot read codes from {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise PgsieveError(f"cannot read codes from {path}: {error}") from error
     return codes
 
 
-def _open(path: Path) -> NDArray[Any]:
-    with path.open("rb") as file:
-        start = file.read(len(np.lib.format.MAGIC_PREFIX))
-    if start.startswith(b"PK"):
-        raise ValueError("it is an archive (.npz). Save the one array of codes with numpy.save.")
-    if start != np.lib.format.MAGIC_PREFIX:
-        raise ValueError("it is not a .npy file. Write one with numpy.save.")
-    try:
-        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-    except ValueError as error:
-        raise ValueError(
-            f"it is cut short or holds Python objects, not an array of numbers ({error})"
-        ) from error
-
-
-def _blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """Slices of rows, so that the file may be larger than memory."""
-    rows = max(1, _ELEMENTS_PER_BLOCK * len(array) // array.size)
-    return (array[start : start + rows] for start in range(0, len(array), rows))
-
-
 def _holds_only(array: NDArray[Any], *values: int) -> bool:
-    return all(np.isin(block, values).all() for block in _blocks(array))
+    return all(np.isin(block, values).all() for block in blocks(array))
 
 
 def _bits_per_element(array: NDArray[Any]) -> int:

@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from pgsieve.server import Server, temporary_server
 Row = tuple[Any, ...]
 
 _ROWS_PER_PROGRESS_UPDATE = 20_000
+_TIME_HEADERS = ("index, ms", "sequential scan, ms", "speed-up")
 _NO_INDEX = ("enable_indexscan", "enable_indexonlyscan", "enable_bitmapscan")
 
 
@@ -31,6 +33,7 @@ class Search:
     index_ms: float
     scan_ms: float
     index_was_forced: bool
+    recall: float
 
 
 class Stage:
@@ -96,30 +99,48 @@ class Stage:
 
     def search(self, query: str, probes: Sequence[object]) -> Search:
         """Runs `query` with each probe as $1, by index and by scan, and checks that they agree."""
+        return self.search_at_recalls(query, probes, [1])[1]
+
+    def search_at_recalls(
+        self, query: str, probes: Sequence[object], recalls: Sequence[float]
+    ) -> dict[float, Search]:
+        """The same for each setting of pgsieve.recall. Only at 1 must the answers agree."""
+        searches = {}
         with step("Searching by index and by sequential scan"):
-            forced = not self._uses_index(query, probes[0])
-            with self._disabled(["enable_seqscan"] if forced else []):
-                if not self._uses_index(query, probes[0]):
-                    raise PgsieveError(f"the index cannot serve this query: {query}")
-                answers, index_ms = self._measure(query, probes)
             with self._disabled(_NO_INDEX):
                 expected, scan_ms = self._measure(query, probes)
-        # Distances, not rows: under a LIMIT, either plan may choose among rows that tie.
-        if _distances(answers) != _distances(expected):
-            raise PgsieveError(f"the index and the sequential scan disagree on: {query}")
+            for recall in recalls:
+                self._fetch("SELECT set_config('pgsieve.recall', $1, false)", str(recall))
+                forced = not self._uses_index(query, probes[0])
+                with self._disabled(["enable_seqscan"] if forced else []):
+                    if not self._uses_index(query, probes[0]):
+                        raise PgsieveError(f"the index cannot serve this query: {query}")
+                    answers, index_ms = self._measure(query, probes)
+                # Distances, not rows: under a LIMIT, either plan may choose among rows that tie.
+                found, true = _distances(answers), _distances(expected)
+                if recall == 1 and found != true:
+                    raise PgsieveError(f"the index and the sequential scan disagree on: {query}")
+                measured = (found & true).total() / max(true.total(), 1)
+                searches[recall] = Search(answers, index_ms, scan_ms, forced, measured)
         self.show_sql(query)
-        return Search(answers, index_ms, scan_ms, forced)
+        return searches
+
+    def show_recalls(self, searches: Mapping[float, Search]) -> None:
+        self.say("Median time of a query, on one core, and the share of true neighbours found.")
+        self.show_rows(
+            ["pgsieve.recall", "found", *_TIME_HEADERS],
+            [(asked, round(one.recall, 3), *_times(one)) for asked, one in searches.items()],
+        )
+        self._say_forced({f"recall {asked}": one for asked, one in searches.items()})
 
     def show_times(self, searches: Mapping[str, Search]) -> None:
         self.say("Median time of a query, on one core. Both plans found the same distances.")
         self.show_rows(
-            ["search", "index, ms", "sequential scan, ms", "speed-up"],
-            [
-                (name, *(float(f"{figure:.3g}") for figure in (index, scan, scan / index)))
-                for name, search in searches.items()
-                for index, scan in [(search.index_ms, search.scan_ms)]
-            ],
+            ["search", *_TIME_HEADERS], [(name, *_times(one)) for name, one in searches.items()]
         )
+        self._say_forced(searches)
+
+    def _say_forced(self, searches: Mapping[str, Search]) -> None:
         for name, search in searches.items():
             if search.index_was_forced:
                 self.say(f'For "{name}" the planner prefers the scan, so the index was forced.')
@@ -148,8 +169,14 @@ class Stage:
         return answers, 1000 * statistics.median(seconds)
 
 
-def _distances(answers: list[list[Row]]) -> list[list[float]]:
-    return [[row[-1] for row in rows] for rows in answers]
+def _distances(answers: list[list[Row]]) -> Counter[tuple[int, str]]:
+    """Each probe's number with each of its distances, as text so that NaN equals NaN."""
+    return Counter((number, repr(row[-1])) for number, rows in enumerate(answers) for row in rows)
+
+
+def _times(search: Search) -> list[float]:
+    figures = (search.index_ms, search.scan_ms, search.scan_ms / search.index_ms)
+    return [float(f"{figure:.3g}") for figure in figures]
 
 
 @contextmanager
