@@ -9,6 +9,7 @@
 
 #include "core/simd.h"
 #include "mih/settings.h"
+#include "planner/prefilter.h"
 #include "planner/range.h"
 #include "planner/relax.h"
 #include "scann/settings.h"
@@ -48,6 +49,7 @@ void _PG_init(void) {
     define_mih_settings();
     define_scann_settings();
     install_range_planning();
+    install_prefiltering(); /* after range planning, whose paths it builds on */
     install_relaxing();
     MarkGUCPrefixReserved("pgsieve");
 }

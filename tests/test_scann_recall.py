@@ -66,7 +66,9 @@ def test_recall_holds_for_any_limit_and_for_unlike_queries(db, metric):
 def test_recall_holds_for_awkward_distributions(db, metric, distort):
     vectors = distort(np.random.default_rng(5), np.vstack(make_data(12_000))).astype(np.float32)
     items = Embeddings(db, vectors[:-QUERIES], metric).load().create_index()
-    assert_recall(items, vectors[-QUERIES:])
+    by_forced_index(db, items.nearest(vectors[-1]))
+    is_slow = last_scan(db).rechecked > 2000  # too blurred to calibrate, and so exact
+    assert_recall(items, vectors[-QUERIES:][: 20 if is_slow else None])
 
 
 def test_near_duplicates_do_not_make_the_calibration_careless(db):

@@ -149,3 +149,11 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
                                                      (int)info->rel->relid, JOIN_INNER, NULL);
     *pages = ceil(fraction * info->pages);
 }
+
+Cost listed_row_cost(Relation index) {
+    Meta meta;
+
+    meta_read(index, &meta);
+    return operator_class_of(index)->method->listed_row_ns(meta.width) / NS_PER_OPERATOR *
+           cpu_operator_cost;
+}

@@ -37,7 +37,7 @@ struct Crew {
 };
 
 static char *shared_memory(const Roster *roster) {
-    return (char *)roster + CACHELINEALIGN(sizeof(Roster));
+    return (char *)CACHELINEALIGN(roster + 1);
 }
 
 int crew_size(const SegmentBuild *build) {
@@ -48,7 +48,7 @@ int crew_size(const SegmentBuild *build) {
 
 Crew *crew_start(int workers, size_t shared_bytes, const char *entry_point, CrewTask task) {
     Crew *crew = palloc0(sizeof(Crew));
-    size_t bytes = CACHELINEALIGN(sizeof(Roster)) + shared_bytes;
+    size_t bytes = sizeof(Roster) + PG_CACHE_LINE_SIZE + shared_bytes;
 
     crew->task = task;
     if (workers == 0) {

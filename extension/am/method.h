@@ -35,6 +35,11 @@ typedef struct Condition {
     bool is_array;     /* `op ANY (array)`; argument.type is that of the elements */
 } Condition;
 
+typedef struct TidList {
+    uint32 count;
+    ItemPointerData *tids; /* distinct, in no order */
+} TidList;
+
 /* An ordering, conditions that must all hold, or both. */
 typedef struct SearchQuery {
     Oid key_type; /* of the operator class */
@@ -43,6 +48,7 @@ typedef struct SearchQuery {
     Argument order_by;
     int condition_count;
     Condition *conditions;
+    const TidList *listed; /* if set, the query has no use for any other row */
 } SearchQuery;
 
 typedef struct OperatorClass OperatorClass;
@@ -107,6 +113,9 @@ typedef struct Method {
 
     SearchEstimate (*estimate)(const OperatorClass *operator_class, const Part *part,
                                const PlannedSearch *search);
+
+    /* The time to rank one of SearchQuery's listed rows. NULL if the method ignores the list. */
+    double (*listed_row_ns)(uint32 width);
 } Method;
 
 /* A method applied to one key type and distance. */

@@ -38,6 +38,7 @@ typedef struct ScanProgress {
     SearchScope scope;
     void *searcher; /* NULL if no part has scope.width */
 
+    const TidList *listed;
     SearchQuery query;
     int width;
     Stage stage;
@@ -83,6 +84,11 @@ void am_rescan(IndexScanDesc descriptor, ScanKey keys, int key_count, ScanKey or
     MemoryContextReset(scan->query_memory);
     scan->stage = STAGE_UNSTARTED;
     scan->next_match = scan->matches.count = 0;
+    scan->listed = NULL;
+}
+
+void am_restrict_scan(IndexScanDesc descriptor, const TidList *listed) {
+    ((ScanProgress *)descriptor->opaque)->listed = listed;
 }
 
 static bool changed_after(Snapshot snapshot, int catalog, Relation index) {
@@ -163,6 +169,7 @@ static void start_query(IndexScanDesc descriptor, ScanProgress *scan) {
         scan->width = scan->operator_class->query_width(scan->operator_class, query);
     else
         scan->width = ANY_WIDTH;
+    query->listed = scan->listed;
     enter_stage(scan, scan->width == NO_MATCH ? STAGE_DONE : STAGE_OTHER_WIDTHS);
 }
 

@@ -6,7 +6,7 @@
 #define AT_ONCE 4
 
 /* Sums for AT_ONCE vectors, which share the loads of the query. */
-typedef void (*SumKernel)(const int16_t *query, const ByteVector *const *vectors, size_t length,
+typedef void (*SumKernel)(const ShortVector *query, const ByteVector *const *vectors, size_t length,
                           int32_t *sums);
 
 ALWAYS_INLINE void multiply(SumKernel kernel, ShortVector query, const ByteVector *vectors,
@@ -18,7 +18,7 @@ ALWAYS_INLINE void multiply(SumKernel kernel, ShortVector query, const ByteVecto
 #pragma GCC unroll 4
         for (uint32_t i = 0; i < AT_ONCE; i++)
             group[i] = byte_vector_at(vectors, query.dimensions, LESSER(first + i, count - 1));
-        kernel(query.codes, group, padded_length(query.dimensions), sums);
+        kernel(&query, group, padded_length(query.dimensions), sums);
 #pragma GCC unroll 4
         for (uint32_t i = 0; i < AT_ONCE; i++)
             products[LESSER(first + i, count - 1)] =
@@ -26,13 +26,13 @@ ALWAYS_INLINE void multiply(SumKernel kernel, ShortVector query, const ByteVecto
     }
 }
 
-ALWAYS_INLINE void sums_plain(const int16_t *query, const ByteVector *const *vectors, size_t length,
-                              int32_t *sums) {
+ALWAYS_INLINE void sums_plain(const ShortVector *query, const ByteVector *const *vectors,
+                              size_t length, int32_t *sums) {
     for (int v = 0; v < AT_ONCE; v++) {
         int32_t sum = 0;
 
         for (size_t i = 0; i < length; i++)
-            sum += query[i] * vectors[v]->codes[i];
+            sum += query->codes[i] * vectors[v]->codes[i];
         sums[v] = sum;
     }
 }
@@ -51,12 +51,12 @@ TARGET_AVX2 ALWAYS_INLINE void store_totals(const __m256i *lanes, int32_t *sums)
                                                     _mm256_extracti128_si256(halves, 1)));
 }
 
-TARGET_AVX2 ALWAYS_INLINE void sums_avx2(const int16_t *query, const ByteVector *const *vectors,
+TARGET_AVX2 ALWAYS_INLINE void sums_avx2(const ShortVector *query, const ByteVector *const *vectors,
                                          size_t length, int32_t *sums) {
     __m256i lanes[AT_ONCE] = {0};
 
     for (size_t i = 0; i < length; i += 16) {
-        __m256i part = _mm256_loadu_si256((const __m256i *)(query + i));
+        __m256i part = _mm256_loadu_si256((const __m256i *)(query->codes + i));
 
 #pragma GCC unroll 4
         for (int v = 0; v < AT_ONCE; v++) {
@@ -74,27 +74,46 @@ TARGET_AVX2 static void products_avx2(const ShortVector *query, const ByteVector
     multiply(sums_avx2, *query, vectors, count, products);
 }
 
-TARGET_AVX512 ALWAYS_INLINE void sums_avx512(const int16_t *query, const ByteVector *const *vectors,
-                                             size_t length, int32_t *sums) {
-    __m512i lanes[AT_ONCE] = {0};
-    __m256i halved[AT_ONCE];
-
-    for (size_t i = 0; i < length; i += 32) {
-        __m512i part = _mm512_loadu_si512(query + i);
+/* The instruction wants one side unsigned, so 128 is added to each code and taken off the sum. */
+TARGET_AVX512 ALWAYS_INLINE void add_bytes(const ShortVector *query,
+                                           const ByteVector *const *vectors, size_t at, bool half,
+                                           __m512i *high, __m512i *low) {
+    __m512i high_part = _mm512_loadu_si512(query->high_bytes + at);
+    __m512i low_part = _mm512_loadu_si512(query->low_bytes + at);
 
 #pragma GCC unroll 4
-        for (int v = 0; v < AT_ONCE; v++) {
-            __m256i codes = _mm256_loadu_si256((const __m256i *)(vectors[v]->codes + i));
+    for (int v = 0; v < AT_ONCE; v++) {
+        const int8_t *from = vectors[v]->codes + at;
+        __m512i codes = half ? _mm512_maskz_loadu_epi64(0x0F, from) : _mm512_loadu_si512(from);
 
-            lanes[v] =
-                _mm512_add_epi32(lanes[v], _mm512_madd_epi16(part, _mm512_cvtepi8_epi16(codes)));
-        }
+        codes = _mm512_xor_si512(codes, _mm512_set1_epi8(-128));
+        high[v] = _mm512_dpbusd_epi32(high[v], codes, high_part);
+        low[v] = _mm512_dpbusd_epi32(low[v], codes, low_part);
     }
+}
+
+TARGET_AVX512 ALWAYS_INLINE void sums_avx512(const ShortVector *query,
+                                             const ByteVector *const *vectors, size_t length,
+                                             int32_t *sums) {
+    __m512i high[AT_ONCE] = {0}, low[AT_ONCE] = {0};
+    __m256i halved[AT_ONCE];
+    size_t at = 0;
+
+    for (; at + 64 <= length; at += 64)
+        add_bytes(query, vectors, at, false, high, low);
+    if (at < length)
+        add_bytes(query, vectors, at, true, high, low);
+#pragma GCC unroll 4
+    for (int v = 0; v < AT_ONCE; v++) {
+        __m512i lanes = _mm512_add_epi32(_mm512_slli_epi32(high[v], 8), low[v]);
+
+        halved[v] =
+            _mm256_add_epi32(_mm512_castsi512_si256(lanes), _mm512_extracti64x4_epi64(lanes, 1));
+    }
+    store_totals(halved, sums);
 #pragma GCC unroll 4
     for (int v = 0; v < AT_ONCE; v++)
-        halved[v] = _mm256_add_epi32(_mm512_castsi512_si256(lanes[v]),
-                                     _mm512_extracti64x4_epi64(lanes[v], 1));
-    store_totals(halved, sums);
+        sums[v] = (int32_t)((uint32_t)sums[v] - 128 * (uint32_t)query->code_sum);
 }
 
 TARGET_AVX512 static void products_avx512(const ShortVector *query, const ByteVector *vectors,
@@ -104,12 +123,12 @@ TARGET_AVX512 static void products_avx512(const ShortVector *query, const ByteVe
 #endif
 
 #ifdef SIMD_ARM
-ALWAYS_INLINE void sums_neon(const int16_t *query, const ByteVector *const *vectors, size_t length,
-                             int32_t *sums) {
+ALWAYS_INLINE void sums_neon(const ShortVector *query, const ByteVector *const *vectors,
+                             size_t length, int32_t *sums) {
     int32x4_t low[AT_ONCE] = {0}, high[AT_ONCE] = {0};
 
     for (size_t i = 0; i < length; i += 8) {
-        int16x8_t part = vld1q_s16(query + i);
+        int16x8_t part = vld1q_s16(query->codes + i);
 
 #pragma GCC unroll 4
         for (int v = 0; v < AT_ONCE; v++) {

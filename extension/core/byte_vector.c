@@ -26,7 +26,7 @@ static VectorKind normalize(float *values, uint32_t length, Metric metric) {
     return VECTOR_REGULAR;
 }
 
-CLONED_FOR_CPU static void choose_grid(const float *values, uint32_t dimensions, ByteVector *copy) {
+CLONED_WIDE static void choose_grid(const float *values, uint32_t dimensions, ByteVector *copy) {
     int32_t least = INT32_MAX, most = INT32_MIN, zeros = 0, fractions = 0;
     float low, high;
 
@@ -54,8 +54,8 @@ CLONED_FOR_CPU static void choose_grid(const float *values, uint32_t dimensions,
 }
 
 /* Leaves the rounding errors in `values`, and returns the copy's squared norm. */
-CLONED_FOR_CPU static double round_to_grid(float *restrict values, uint32_t dimensions,
-                                           ByteVector *restrict copy) {
+CLONED_WIDE static double round_to_grid(float *restrict values, uint32_t dimensions,
+                                        ByteVector *restrict copy) {
     float scale = copy->scale, offset = copy->offset;
     float inverse = scale > 1e-30F ? 1 / scale : 0;
     int32_t sum = 0, squares = 0;
@@ -90,8 +90,8 @@ void byte_vector_encode(float *values, uint32_t dimensions, Metric metric, ByteV
     copy->error = (float)(sqrtf(floats_dot(values, values, length)) * 1.001 + arithmetic);
 }
 
-CLONED_FOR_CPU void byte_vector_decode(const ByteVector *restrict copy, uint32_t dimensions,
-                                       const float *restrict origin, float *restrict values) {
+CLONED_WIDE void byte_vector_decode(const ByteVector *restrict copy, uint32_t dimensions,
+                                    const float *restrict origin, float *restrict values) {
     float scale = copy->scale, offset = copy->offset;
 
     if (origin == NULL)
@@ -104,9 +104,12 @@ CLONED_FOR_CPU void byte_vector_decode(const ByteVector *restrict copy, uint32_t
         values[i] = 0;
 }
 
-CLONED_FOR_CPU ShortVector short_vector_encode(const float *values, uint32_t dimensions) {
+CLONED_WIDE ShortVector short_vector_encode(const float *values, uint32_t dimensions) {
     uint32_t length = padded_length(dimensions);
-    ShortVector copy = {.dimensions = dimensions, .codes = host_alloc(length * sizeof(int16_t))};
+    size_t byte_length = (size_t)DIVIDE_UP(length, 64) * 64;
+    ShortVector copy = {.dimensions = dimensions,
+                        .codes = host_alloc_aligned(2 * length + 2 * byte_length)};
+    int8_t *restrict high = (int8_t *)(copy.codes + length), *restrict low = high + byte_length;
     float largest = floats_largest_magnitude(values, length);
     /* Products with 8-bit codes must add up within 32 bits. */
     float most_code = (float)LESSER(32000, (1 << 24) / dimensions - 2);
@@ -121,6 +124,13 @@ CLONED_FOR_CPU ShortVector short_vector_encode(const float *values, uint32_t dim
         sum += code;
         squares += code * code;
     }
+    for (size_t i = 0; i < length; i++) {
+        high[i] = (int8_t)((copy.codes[i] + 128) >> 8);
+        low[i] = (int8_t)copy.codes[i];
+    }
+    copy.high_bytes = high;
+    copy.low_bytes = low;
+    copy.code_sum = sum;
     copy.scale = inverse > 0 ? 1.0 / inverse : 0;
     copy.sum = copy.scale * sum;
     copy.squared_norm = copy.scale * copy.scale * (double)squares;

@@ -58,7 +58,9 @@ typedef struct ShortVector {
     double sum; /* of the copy's coordinates */
     double squared_norm;
     double error;
+    int32_t code_sum;
     int16_t *codes;
+    int8_t *high_bytes, *low_bytes; /* a code is 256 * high + low; freed with `codes` */
 } ShortVector;
 
 ShortVector short_vector_encode(const float *values, uint32_t dimensions);

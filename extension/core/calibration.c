@@ -8,8 +8,10 @@
  */
 #include "core/calibration.h"
 
+#include <float.h>
 #include <string.h>
 
+#include "core/key_heap.h"
 #include "core/leaf_query.h"
 
 #define DEEPEST_RANK (SPARSEST * NEIGHBOURS)
@@ -19,10 +21,6 @@
 
 /* With 8-bit errors above this share of the distance to a neighbour, the copies are no guide. */
 #define MOST_COPY_ERROR 0.25
-
-/* If the codes leave more of the rows to rescore than this, reading every copy in turn is faster.
- */
-#define SWEEP_SHARE 0.1
 
 /* Each thinning is a group of ranks, and so is the first rank where nothing was thinned away. */
 #define FIRST_RANK THINNINGS
@@ -46,16 +44,29 @@ typedef struct Anchors {
 } Anchors;
 
 static void find_anchors(const LeafQuery *query, Anchors *anchors) {
-    KeyPool pool = {0};
+    KeyPool pool = pool_leaves(query, RULE_GAP, 0);
+    KeyHeap band = {0};
     uint32_t rows = 0;
 
-    pool_leaves(query, RULE_GAP, 0, &pool);
     anchors->count = 0;
-    while (rows < DEEPEST_RANK && anchors->count < DEEPEST_RANK && !key_pool_is_empty(&pool)) {
-        anchors->scores[anchors->count] = key_pool_least(&pool);
-        rows += query->model->leaves[key_pool_pop(&pool)].own_rows;
+    while (rows < DEEPEST_RANK && anchors->count < DEEPEST_RANK) {
+        HeapItem leaf;
+
+        if (band.count == 0 && pool.least < INFINITY) {
+            key_pool_take(&pool, FLT_MAX, 16);
+            for (uint32_t i = 0; i < pool.band_count; i++)
+                key_heap_push(&band,
+                              (HeapItem){.key = pool.band_keys[i], .row = pool.band_values[i]});
+        }
+        if (band.count == 0)
+            break;
+        leaf = key_heap_pop(&band);
+        rows += query->model->leaves[leaf.row].own_rows;
+        anchors->scores[anchors->count] = (float)leaf.key;
         anchors->rows[anchors->count++] = rows;
     }
+    if (band.items != NULL)
+        host_free(band.items);
     key_pool_destroy(&pool);
 }
 
@@ -178,16 +189,15 @@ static double share_scanned(const LeafQuery *query, StoppingRule rule, float val
     return scanned / all;
 }
 
-/* The distance below which the given share of the strangers' keys lie. */
-static float stranger_quantile(const LeafQuery *query, const Neighbours *neighbours,
-                               float deviations, double share) {
+/* The median distance to rows that have nothing to do with the query. */
+static float stranger_distance(const LeafQuery *query, const Neighbours *neighbours) {
     float keys[MOST_STRANGERS];
     uint32_t count = 0;
 
     for (; count < MOST_STRANGERS && neighbours_stranger(neighbours, count) != NULL; count++)
-        keys[count] = key_of_code(query, neighbours_stranger(neighbours, count), deviations);
+        keys[count] = key_of_code(query, neighbours_stranger(neighbours, count), 0);
     floats_sort(keys, count);
-    return count > 0 ? distance_of_score(query, keys[(uint32_t)(share * count)]) : 0;
+    return count > 0 ? distance_of_score(query, keys[count / 2]) : 0;
 }
 
 /* Tries the rules on a few queries to choose the cheaper, and notes what searches will cost. */
@@ -207,9 +217,7 @@ static void try_searches(const LeafModel *model, const Neighbours *neighbours, u
             shares[rule] +=
                 share_scanned(&query, rule, value_for_miss_rate(levels[rule], 0.05), score);
         calibration->mark_distances[THINNINGS] +=
-            stranger_quantile(&query, neighbours, 0, 0.5) / (float)queries;
-        calibration->sweep_distance +=
-            stranger_quantile(&query, neighbours, INFINITY, SWEEP_SHARE) / (float)queries;
+            stranger_distance(&query, neighbours) / (float)queries;
         leaf_query_destroy(&query);
     }
     calibration->rule = model->header->norms_matter && shares[RULE_REACH] < shares[RULE_GAP]

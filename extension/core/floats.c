@@ -7,33 +7,31 @@
 
 typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
 
-CLONED_FOR_CPU float floats_dot(const float *a, const float *b, uint32_t length) {
-    const Eight *left = (const Eight *)a, *right = (const Eight *)b;
-    Eight first = {0}, second = {0}, third = {0}, fourth = {0};
+CLONED_WIDE float floats_dot(const float *a, const float *b, uint32_t length) {
+    float sums[VECTOR_STEP] = {0};
+    const Eight *parts = (const Eight *)sums;
+    Eight all;
 
-    for (size_t i = 0; i < length / 8; i += 4) {
-        first += left[i] * right[i];
-        second += left[i + 1] * right[i + 1];
-        third += left[i + 2] * right[i + 2];
-        fourth += left[i + 3] * right[i + 3];
-    }
-    first = (first + second) + (third + fourth);
-    return ((first[0] + first[4]) + (first[1] + first[5])) +
-           ((first[2] + first[6]) + (first[3] + first[7]));
+    for (size_t at = 0; at < length; at += VECTOR_STEP)
+#pragma GCC unroll 4
+        for (size_t i = 0; i < VECTOR_STEP; i++)
+            sums[i] += a[at + i] * b[at + i];
+    all = (parts[0] + parts[2]) + (parts[1] + parts[3]);
+    return ((all[0] + all[4]) + (all[2] + all[6])) + ((all[1] + all[5]) + (all[3] + all[7]));
 }
 
-CLONED_FOR_CPU void floats_add_scaled(float *restrict sum, float factor,
-                                      const float *restrict addend, uint32_t length) {
+CLONED_WIDE void floats_add_scaled(float *restrict sum, float factor, const float *restrict addend,
+                                   uint32_t length) {
     for (size_t i = 0; i < length; i++)
         sum[i] += factor * addend[i];
 }
 
-CLONED_FOR_CPU void floats_scale(float *values, float factor, uint32_t length) {
+CLONED_WIDE void floats_scale(float *values, float factor, uint32_t length) {
     for (size_t i = 0; i < length; i++)
         values[i] *= factor;
 }
 
-CLONED_FOR_CPU float floats_largest_magnitude(const float *values, uint32_t length) {
+CLONED_WIDE float floats_largest_magnitude(const float *values, uint32_t length) {
     int32_t largest = 0;
 
     for (size_t i = 0; i < length; i++) {

@@ -17,7 +17,7 @@ static inline uint32_t padded_length(uint32_t dimensions) {
 }
 
 static inline float *floats_alloc(size_t count) {
-    return host_alloc(count * sizeof(float));
+    return host_alloc_aligned(count * sizeof(float));
 }
 
 /* For magnitudes below 2^22. Unlike lrintf, it vectorizes. */

@@ -11,6 +11,7 @@
 
 /* Zeroed, 8-byte aligned, never NULL. */
 void *host_alloc(size_t bytes);
+void *host_alloc_aligned(size_t bytes); /* the same on a cache line; not for host_realloc */
 void *host_realloc(void *memory, size_t bytes);
 void host_free(void *memory);
 void host_check_interrupts(void);

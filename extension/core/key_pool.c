@@ -1,123 +1,131 @@
 /*
- * key_pool.c: a tournament with 32 entrants to a match, which vector code plays without a branch.
+ * key_pool.c: passes over flat arrays, whose cache misses overlap where those of a tree would not.
  */
 #include "core/key_pool.h"
 
-#include "core/floats.h"
+#include "core/panels.h"
 
-#define SLAB_GROUPS 32
+_Static_assert(GROUP_KEYS == PANEL_WORDS, "find_at_most works on whole panels");
 
-static KeyGroup *group_at(const KeyPool *pool, uint32_t number) {
-    return &pool->slabs[number / SLAB_GROUPS][number % SLAB_GROUPS];
+static void *resized(void *array, size_t bytes) {
+    return array != NULL ? host_realloc(array, bytes) : host_alloc(bytes);
 }
 
-ALWAYS_INLINE float least_of(const float *keys) {
-    int32_t least = INT32_MAX;
+void key_pool_grow(KeyPool *pool) {
+    if (pool->allocated + SLAB_GROUPS > pool->capacity) {
+        size_t wider = GREATER((size_t)4 * pool->capacity, 256);
 
-#pragma GCC unroll 4
-    for (int i = 0; i < GROUP_KEYS; i++)
-        least = LESSER(least, float_to_ordered(keys[i]));
-    return float_from_ordered(least);
-}
-
-ALWAYS_INLINE uint32_t places_at_most(const float *keys, float limit) {
-    static const uint32_t bits[GROUP_KEYS] = {
-        0x1,       0x2,       0x4,       0x8,       0x10,       0x20,       0x40,       0x80,
-        0x100,     0x200,     0x400,     0x800,     0x1000,     0x2000,     0x4000,     0x8000,
-        0x10000,   0x20000,   0x40000,   0x80000,   0x100000,   0x200000,   0x400000,   0x800000,
-        0x1000000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000, 0x80000000};
-    uint32_t mask = 0;
-
-#pragma GCC unroll 4
-    for (int i = 0; i < GROUP_KEYS; i++)
-        mask |= -(uint32_t)(keys[i] <= limit) & bits[i];
-    return mask;
-}
-
-KeyGroup *key_pool_next_group(KeyPool *pool) {
-    uint32_t slabs = pool->slab_count;
-
-    if (pool->used == slabs * SLAB_GROUPS) {
-        if (slabs == 0)
-            pool->slabs = host_alloc(sizeof(KeyGroup *));
-        else if ((slabs & (slabs - 1)) == 0)
-            pool->slabs = host_realloc(pool->slabs, sizeof(KeyGroup *) * 2 * slabs);
-        pool->slabs[pool->slab_count++] = host_alloc(SLAB_GROUPS * sizeof(KeyGroup));
+        pool->slabs = resized((void *)pool->slabs, wider / SLAB_GROUPS * sizeof(KeyGroup *));
+        pool->minima = resized(pool->minima, wider * sizeof(float));
+        pool->listed = resized(pool->listed, wider * sizeof(uint32_t));
+        for (size_t i = pool->capacity; i < wider; i++)
+            pool->minima[i] = INFINITY;
+        pool->capacity = wider;
     }
-    return group_at(pool, pool->used);
+    pool->slabs[pool->allocated / SLAB_GROUPS] = host_alloc_aligned(SLAB_GROUPS * sizeof(KeyGroup));
+    pool->allocated += SLAB_GROUPS;
 }
 
-static void widen_level(KeyPool *pool, uint32_t level) {
-    uint32_t old = pool->capacities[level], wider = GREATER(4 * old, GROUP_KEYS);
-
-    pool->minima[level] =
-        old > 0 ? host_realloc(pool->minima[level], wider * sizeof(float)) : floats_alloc(wider);
-    for (uint32_t i = old; i < wider; i++)
-        pool->minima[level][i] = INFINITY;
-    pool->capacities[level] = wider;
+ALWAYS_INLINE uint32_t in_whole_groups(uint32_t count) {
+    return DIVIDE_UP(count, GROUP_KEYS) * GROUP_KEYS;
 }
 
-CLONED_FOR_CPU void key_pool_add_group(KeyPool *pool, float limit) {
-    float least = least_of(group_at(pool, pool->used)->keys), before = key_pool_least(pool);
-    uint32_t level = 0;
+/* Lowers `limit` until about `most` of the keys are within it. `least` is one of them. */
+ALWAYS_INLINE float tighten(const float *keys, size_t count, float least, float limit,
+                            uint32_t most) {
+    int64_t low = float_to_ordered(least), high = float_to_ordered(limit);
 
-    if (least > limit || least == INFINITY)
-        return;
-    for (uint32_t place = pool->used++;; place /= GROUP_KEYS) {
-        if (place == pool->capacities[level])
-            widen_level(pool, level);
-        if (level == pool->level_count) {
-            pool->minima[level][0] = before;
-            pool->level_count++;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        float value = float_from_ordered((int32_t)middle);
+        uint32_t within = 0;
+
+        for (size_t i = 0; i < count; i++)
+            within += keys[i] <= value;
+        if (within > most)
+            high = middle;
+        else if (within >= most - most / 4)
+            return value;
+        else
+            low = middle + 1;
+    }
+    return float_from_ordered((int32_t)high);
+}
+
+/* Leaves each item's place in the pool where its value will be. */
+static void list_items(KeyPool *pool, uint32_t groups, float limit) {
+    const PanelKernels *kernels = panel_kernels();
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < groups; i++) {
+        const KeyGroup *group = key_pool_group(pool, pool->listed[i]);
+        uint32_t end;
+
+        if (count + 2 * GROUP_KEYS > pool->band_capacity) {
+            pool->band_capacity = GREATER(2 * pool->band_capacity, 256);
+            pool->band_keys = resized(pool->band_keys, pool->band_capacity * sizeof(float));
+            pool->band_values = resized(pool->band_values, pool->band_capacity * sizeof(uint32_t));
         }
-        pool->minima[level][place] = LESSER(pool->minima[level][place], least);
-        if (++level == pool->level_count && place == 0)
-            return;
+        end = count +
+              kernels->find_at_most(group->keys, GROUP_KEYS, limit, pool->band_values + count);
+        for (; count < end; count++) {
+            pool->band_keys[count] = group->keys[pool->band_values[count]];
+            pool->band_values[count] += pool->listed[i] * GROUP_KEYS;
+        }
     }
+    for (uint32_t i = count; i < in_whole_groups(count); i++)
+        pool->band_keys[i] = INFINITY;
+    pool->band_count = count;
 }
 
-ALWAYS_INLINE uint32_t take(KeyPool *pool, float limit, bool only_one, uint32_t *values) {
-    float least = key_pool_least(pool);
-    uint32_t place = 0, count = 0, mask;
-    KeyGroup *group;
+static void remove_items(KeyPool *pool, float limit) {
+    uint32_t count = 0;
 
-    for (uint32_t level = pool->level_count - 1; level-- > 0;) {
-        place *= GROUP_KEYS;
-        place += __builtin_ctz(places_at_most(pool->minima[level] + place, least));
+    for (uint32_t i = 0; i < pool->band_count; i++) {
+        pool->band_keys[count] = pool->band_keys[i];
+        pool->band_values[count] = pool->band_values[i];
+        count += pool->band_keys[i] <= limit;
     }
-    group = group_at(pool, place);
-    mask = places_at_most(group->keys, limit);
-    for (mask = only_one ? mask & -mask : mask; mask != 0; mask &= mask - 1) {
-        values[count++] = group->values[__builtin_ctz(mask)];
-        group->keys[__builtin_ctz(mask)] = INFINITY;
-    }
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t place = pool->band_values[i];
+        KeyGroup *group = key_pool_group(pool, place / GROUP_KEYS);
 
-    pool->minima[0][place] = least_of(group->keys);
-    for (uint32_t level = 1; level < pool->level_count; level++) {
-        place /= GROUP_KEYS;
-        pool->minima[level][place] = least_of(pool->minima[level - 1] + (size_t)place * GROUP_KEYS);
+        group->keys[place % GROUP_KEYS] = INFINITY;
+        pool->band_values[i] = group->values[place % GROUP_KEYS];
     }
-    if (key_pool_least(pool) == INFINITY)
-        pool->used = 0;
-    return count;
+    pool->band_count = count;
 }
 
-CLONED_FOR_CPU uint32_t key_pool_pop(KeyPool *pool) {
-    uint32_t value = 0;
+CLONED_WIDE void key_pool_take(KeyPool *pool, float limit, uint32_t most) {
+    const PanelKernels *kernels = panel_kernels();
+    uint32_t span = in_whole_groups(pool->used);
+    uint32_t groups = kernels->find_at_most(pool->minima, span, limit, pool->listed);
 
-    take(pool, key_pool_least(pool), true, &value);
-    return value;
-}
-
-CLONED_FOR_CPU uint32_t key_pool_pop_group(KeyPool *pool, float limit, uint32_t *values) {
-    return take(pool, limit, false, values);
+    if (groups > 2 * most) {
+        limit = tighten(pool->minima, span, pool->least, limit, most);
+        groups = kernels->find_at_most(pool->minima, span, limit, pool->listed);
+    }
+    for (uint32_t i = 0; i < LESSER(groups, 64); i++)
+        for (size_t at = 0; at < sizeof(KeyGroup); at += 64)
+            __builtin_prefetch((const char *)key_pool_group(pool, pool->listed[i]) + at);
+    list_items(pool, groups, limit);
+    if (pool->band_count > most)
+        limit =
+            tighten(pool->band_keys, in_whole_groups(pool->band_count), pool->least, limit, most);
+    remove_items(pool, limit);
+    for (uint32_t i = 0; i < groups; i++)
+        pool->minima[pool->listed[i]] =
+            least_key(key_pool_group(pool, pool->listed[i])->keys, GROUP_KEYS);
+    pool->least = least_key(pool->minima, span);
 }
 
 void key_pool_destroy(KeyPool *pool) {
-    for (uint32_t slab = 0; slab < pool->slab_count; slab++)
+    void *arrays[] = {(void *)pool->slabs, pool->minima, pool->listed, pool->band_keys,
+                      pool->band_values};
+
+    for (uint32_t slab = 0; slab < pool->allocated / SLAB_GROUPS; slab++)
         host_free(pool->slabs[slab]);
-    if (pool->slab_count > 0)
-        host_free(pool->slabs);
-    for (uint32_t level = 0; level < pool->level_count; level++)
-        host_free(pool->minima[level]);
+    for (size_t i = 0; i < sizeof(arrays) / sizeof(arrays[0]); i++)
+        if (arrays[i] != NULL)
+            host_free(arrays[i]);
 }

@@ -1,16 +1,16 @@
 /*
- * key_pool.h: a priority queue that takes items 32 at a time, and spends next to nothing on those
- * that are never taken out.
+ * key_pool.h: a priority queue that takes items 32 at a time, gives them back in bands, and spends
+ * next to nothing on those that are never taken out.
  */
 #ifndef PGSIEVE_CORE_KEY_POOL_H
 #define PGSIEVE_CORE_KEY_POOL_H
 
 #include <math.h>
 
-#include "core/host.h"
-#include "core/simd.h"
+#include "core/floats.h"
 
 #define GROUP_KEYS 32
+#define SLAB_GROUPS 30
 
 /* An infinite key marks a place without an item. */
 typedef struct KeyGroup {
@@ -18,35 +18,60 @@ typedef struct KeyGroup {
     uint32_t values[GROUP_KEYS];
 } KeyGroup;
 
-#define POOL_LEVELS 7
-
-/* A tournament: each value of a level is the least of GROUP_KEYS below it. Starts as all zeros. */
 typedef struct KeyPool {
+    float least;
+    uint32_t used;      /* groups */
+    uint32_t allocated; /* groups in slabs */
+    uint32_t capacity;  /* of the arrays that follow */
     KeyGroup **slabs;
-    uint32_t slab_count;
-    uint32_t used;
-    uint32_t level_count; /* the last has one value */
-    uint32_t capacities[POOL_LEVELS];
-    float *minima[POOL_LEVELS];
+    float *minima; /* of each group */
+    uint32_t *listed;
+
+    /* The band last taken out, in no order. */
+    uint32_t band_count;
+    uint32_t band_capacity;
+    float *band_keys;
+    uint32_t *band_values;
 } KeyPool;
 
-/* Fill in the next group, then add it. It is dropped if all its keys exceed `limit`. */
-KeyGroup *key_pool_next_group(KeyPool *pool);
-void key_pool_add_group(KeyPool *pool, float limit);
+#define EMPTY_KEY_POOL ((KeyPool){.least = INFINITY})
 
-static inline float key_pool_least(const KeyPool *pool) {
-    return pool->used > 0 ? pool->minima[pool->level_count - 1][0] : INFINITY;
+void key_pool_grow(KeyPool *pool);
+
+ALWAYS_INLINE KeyGroup *key_pool_group(const KeyPool *pool, uint32_t number) {
+    return &pool->slabs[number / SLAB_GROUPS][number % SLAB_GROUPS];
 }
 
-static inline bool key_pool_is_empty(const KeyPool *pool) {
-    return pool->used == 0;
+/* Fill in the next group, then add it. */
+ALWAYS_INLINE KeyGroup *key_pool_next_group(KeyPool *pool) {
+    if (pool->used == pool->allocated)
+        key_pool_grow(pool);
+    return key_pool_group(pool, pool->used);
 }
 
-/* Takes out the item with the least key, and returns its value. */
-uint32_t key_pool_pop(KeyPool *pool);
+ALWAYS_INLINE float least_key(const float *keys, size_t count) {
+    int32_t least = float_to_ordered(INFINITY);
 
-/* Takes out the items up to `limit` in the group with the least key, and returns their number. */
-uint32_t key_pool_pop_group(KeyPool *pool, float limit, uint32_t *values);
+    for (size_t i = 0; i < count; i++)
+        least = LESSER(least, float_to_ordered(keys[i]));
+    return float_from_ordered(least);
+}
+
+/* The group is dropped if all its keys exceed `limit`, which is finite. */
+ALWAYS_INLINE void key_pool_add_group(KeyPool *pool, const KeyGroup *group, float limit) {
+    float least = least_key(group->keys, GROUP_KEYS);
+
+    if (least <= limit) {
+        pool->minima[pool->used++] = least;
+        pool->least = LESSER(pool->least, least);
+    }
+}
+
+/*
+ * Moves the items with the least keys to the band: all up to `limit`, which is finite, but only
+ * about `most` of them unless keys tie. At least one key must be within the limit.
+ */
+void key_pool_take(KeyPool *pool, float limit, uint32_t most);
 
 void key_pool_destroy(KeyPool *pool);
 

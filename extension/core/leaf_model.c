@@ -6,7 +6,7 @@
 #include <string.h>
 
 typedef struct Layout {
-    size_t origin, columns, column_reach, leaves, centroids, end;
+    size_t origin, columns, column_reach, leaves, lifts, centroids, end;
 } Layout;
 
 static Layout lay_out(uint32_t dimensions, size_t leaf_count) {
@@ -15,7 +15,8 @@ static Layout lay_out(uint32_t dimensions, size_t leaf_count) {
     at.columns = at.origin + padded_length(dimensions) * sizeof(float);
     at.column_reach = at.columns + column_count(dimensions) * sizeof(Column);
     at.leaves = at.column_reach + column_count(dimensions) * sizeof(float);
-    at.centroids = at.leaves + (leaf_count + IRREGULAR_LEAVES) * sizeof(Leaf);
+    at.lifts = at.leaves + (leaf_count + IRREGULAR_LEAVES) * sizeof(Leaf);
+    at.centroids = at.lifts + leaf_count * sizeof(float);
     at.end = at.centroids + leaf_count * byte_vector_size(dimensions);
     return at;
 }
@@ -34,6 +35,7 @@ LeafModel leaf_model_open(const void *bytes) {
                        (Column *)(start + at.columns),
                        (float *)(start + at.column_reach),
                        (Leaf *)(start + at.leaves),
+                       (float *)(start + at.lifts),
                        (ByteVector *)(start + at.centroids)};
 }
 
@@ -49,11 +51,11 @@ void leaf_model_add_row(LeafModel *model, const ByteVector *row, const CodedRow 
     own->largest_norm = GREATER(own->largest_norm, sqrtf(row->squared_norm) + row->error);
     own->largest_error = GREATER(own->largest_error, row->error);
     for (uint32_t copy = 0; copy < model->header->copies; copy++) {
-        Leaf *leaf = &model->leaves[coded_row_at(coded, model->header->dimensions, copy)->leaf];
+        uint32_t leaf = coded_row_at(coded, model->header->dimensions, copy)->leaf;
+        float rows = (float)++model->leaves[leaf].rows;
 
-        leaf->rows++;
-        leaf->mean_squared_norm +=
-            (row->squared_norm - leaf->mean_squared_norm) / (float)leaf->rows;
+        if (model->header->metric == METRIC_INNER_PRODUCT)
+            model->lifts[leaf] -= (row->squared_norm + model->lifts[leaf]) / rows;
     }
 }
 
@@ -64,6 +66,8 @@ uint32_t leaf_model_finish(LeafModel *model) {
     for (uint32_t i = 0; i < header->leaf_count + IRREGULAR_LEAVES; i++) {
         Leaf *leaf = &model->leaves[i];
 
+        if (leaf->rows == 0 && i < header->leaf_count)
+            model->lifts[i] = INFINITY;
         leaf->first_block = blocks;
         blocks += DIVIDE_UP(leaf->rows, NIBBLE_BLOCK_ROWS);
         header->largest_norm = GREATER(header->largest_norm, leaf->largest_norm);

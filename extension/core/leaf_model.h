@@ -27,8 +27,7 @@ typedef struct Leaf {
     uint32_t first_block;
     uint32_t own_rows;
     uint32_t rows;
-    float mean_squared_norm; /* of all its rows; the rest bound its own rows */
-    float radius;
+    float radius; /* this and the next two bound its own rows */
     float largest_norm;
     float largest_error; /* of an 8-bit copy */
     float centroid_norm;
@@ -57,8 +56,7 @@ typedef struct Calibration {
     /* For the planner: typically mark_rows[i] rows are within mark_distances[i] of a row. */
     float mark_distances[DISTANCE_MARKS];
     float mark_rows[DISTANCE_MARKS];
-    float probed_share;   /* of the codes, for a recall of 0.95 */
-    float sweep_distance; /* an exact search this far is faster over the 8-bit copies alone */
+    float probed_share; /* of the codes, for a recall of 0.95 */
 } Calibration;
 
 /* The start of a model's bytes. */
@@ -80,6 +78,7 @@ typedef struct LeafModel {
     Column *columns;
     float *column_reach; /* the length of each column's longest codeword */
     Leaf *leaves;
+    float *lifts; /* what a score adds, on average over a leaf's rows; infinite if it has none */
     ByteVector *centroids; /* less the origin */
 } LeafModel;
 

@@ -6,6 +6,7 @@
  */
 #include "core/leaf_query.h"
 
+#include <float.h>
 #include <string.h>
 
 /* The anchor's share in the unit keeps it from vanishing when a row almost equals the query. */
@@ -39,7 +40,7 @@ static void measure_centroids(LeafQuery *query, const float *centered) {
 }
 
 /* Entries stay within a byte, and their sums within 16 bits. */
-CLONED_FOR_CPU static void make_tables(LeafQuery *query, const float *centered) {
+CLONED_WIDE static void make_tables(LeafQuery *query, const float *centered) {
     const LeafModel *model = query->model;
     size_t columns = column_count(model->header->dimensions);
     float *reach = floats_alloc(padded_length(columns));
@@ -56,7 +57,7 @@ CLONED_FOR_CPU static void make_tables(LeafQuery *query, const float *centered) 
     query->table_step =
         fmaxf(floats_largest_magnitude(reach, columns) / 126.5F, total / (32700 - (float)columns));
     inverse = 1 / query->table_step;
-    query->tables = host_alloc(columns * COLUMN_CODES);
+    query->tables = host_alloc_aligned(columns * COLUMN_CODES);
     for (size_t i = 0; i < columns; i++) {
         const Column *column = &model->columns[i];
         float first = -2 * inverse * centered[2 * i], second = -2 * inverse * centered[2 * i + 1];
@@ -159,20 +160,31 @@ float leaf_key(const LeafQuery *query, uint32_t leaf, StoppingRule rule, float v
     return key_of(query, leaf, rule, value);
 }
 
-void pool_leaves(const LeafQuery *query, StoppingRule rule, float value, KeyPool *pool) {
-    uint32_t count = query->model->header->leaf_count;
+ALWAYS_INLINE void key_leaves(const LeafQuery *query, uint32_t first, uint32_t count,
+                              StoppingRule rule, float value, KeyGroup *restrict group) {
+    for (uint32_t i = 0; i < count; i++)
+        group->keys[i] = key_of(query, first + i, rule, value);
+}
 
-    for (uint32_t first = 0; first < count; first += GROUP_KEYS) {
-        KeyGroup *group = key_pool_next_group(pool);
+CLONED_WIDE KeyPool pool_leaves(const LeafQuery *query, StoppingRule rule, float value) {
+    uint32_t leaves = query->model->header->leaf_count;
+    KeyPool pool = EMPTY_KEY_POOL;
 
-        for (uint32_t i = 0, leaf = first; i < GROUP_KEYS; i++, leaf++) {
-            bool has_rows = leaf < count && query->model->leaves[leaf].rows > 0;
+    for (uint32_t first = 0; first < leaves; first += GROUP_KEYS) {
+        KeyGroup *group = key_pool_next_group(&pool);
+        uint32_t count = LESSER(leaves - first, GROUP_KEYS);
 
-            group->values[i] = leaf;
-            group->keys[i] = has_rows ? key_of(query, leaf, rule, value) : INFINITY;
-        }
-        key_pool_add_group(pool, INFINITY);
+        if (rule == RULE_GAP)
+            key_leaves(query, first, count, RULE_GAP, value, group);
+        else
+            key_leaves(query, first, count, rule, value, group);
+        for (uint32_t i = count; i < GROUP_KEYS; i++)
+            group->keys[i] = INFINITY;
+        for (uint32_t i = 0; i < GROUP_KEYS; i++)
+            group->values[i] = first + i;
+        key_pool_add_group(&pool, group, FLT_MAX);
     }
+    return pool;
 }
 
 double gap_unit(const LeafQuery *query, double anchor_score, double row_score) {

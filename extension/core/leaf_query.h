@@ -31,9 +31,7 @@ double score_of_distance(const LeafQuery *query, double distance);
 
 /* How promising a leaf is: the score of its centroid. */
 static inline float leaf_score(const LeafQuery *query, uint32_t leaf) {
-    bool lifted = query->model->header->metric == METRIC_INNER_PRODUCT;
-
-    return query->to_centroids[leaf] - (lifted ? query->model->leaves[leaf].mean_squared_norm : 0);
+    return query->to_centroids[leaf] + query->model->lifts[leaf];
 }
 
 /*
@@ -51,8 +49,8 @@ static inline float leaf_score(const LeafQuery *query, uint32_t leaf) {
 float leaf_key(const LeafQuery *query, uint32_t leaf, StoppingRule rule, float value);
 double gap_unit(const LeafQuery *query, double anchor_score, double row_score);
 
-/* Adds the leaves that have rows, under their keys. */
-void pool_leaves(const LeafQuery *query, StoppingRule rule, float value, KeyPool *pool);
+/* The leaves under their keys. */
+KeyPool pool_leaves(const LeafQuery *query, StoppingRule rule, float value);
 
 /* A row's key is base + bias + scale * (table_step * sum + offset) - spread * error. */
 typedef struct KeyTerms {

@@ -11,24 +11,25 @@
 #include <string.h>
 
 #include "core/calibration.h"
+#include "core/key_heap.h"
 
 /* How the permitted misses are shared out. A late row is often not a miss, so they exceed 1. */
 #define LEAF_MISS_SHARE 0.8
 #define CODE_MISS_SHARE 0.4
 
 /* The first leaves are opened before any distance is known, and the best of their rows set one. */
-#define FIRST_LEAVES 3
-#define FIRST_CANDIDATES 8
+#define FIRST_LEAVES 4
+#define FIRST_CANDIDATES 12
+#define NEXT_LEAVES 16
 
-/* A leaf that RULE_GAP has opened. */
-typedef struct Opened {
-    float score;
-    uint32_t rows_so_far;
-} Opened;
+/* Work done a little early is done in larger batches. This is the share of rows to run ahead. */
+#define LOOKAHEAD 0.3F
+
+#define LINES_AHEAD 128
 
 struct LeafStream {
     LeafQuery query;
-    LineReader read;
+    LineReader reader;
     const void *segment;
     Work *work;
     StoppingRule rule;
@@ -37,18 +38,25 @@ struct LeafStream {
     float radius;
     KeyPool leaves;
     KeyPool rows;
+    uint32_t leaves_taken;
+    uint32_t rows_taken;
     bool undefined_opened;
 
-    Opened *opened;
-    uint32_t opened_count;
-    uint32_t anchor;
     uint32_t emitted;
+    float first_score; /* of the first row emitted */
+
+    /* For RULE_GAP: the open leaves that come after the anchor, and the rows up to it. */
+    KeyHeap later_leaves;
+    float anchor_score;
+    uint64_t anchored_rows;
 
     /* The leaves being read, and the block under way. */
     LineRun runs[LEAVES_AT_ONCE];
     KeyTerms terms[LEAVES_AT_ONCE];
     uint32_t slots_left[LEAVES_AT_ONCE];
     int run_count;
+    int ahead_run; /* where prefetching has got to */
+    uint32_t ahead_line;
     uint32_t line;
     uint16_t sums[NIBBLE_BLOCK_ROWS];
     BlockTrailer trailer;
@@ -61,25 +69,44 @@ static float score_limit(const LeafStream *stream, double distance) {
     return (float)fmax(fmin(score + fabs(score) * 0x1p-22, FLT_MAX), -FLT_MAX);
 }
 
-CLONED_FOR_CPU static void make_keys(const uint16_t *restrict sums,
-                                     const BlockTrailer *restrict trailer, KeyTerms terms,
-                                     float table_step, KeyGroup *restrict group) {
+ALWAYS_INLINE void make_keys(const uint16_t *restrict sums, const BlockTrailer *restrict trailer,
+                             KeyTerms terms, float table_step, int slots,
+                             KeyGroup *restrict group) {
     for (int i = 0; i < NIBBLE_BLOCK_ROWS; i++) {
-        group->keys[i] = row_key(terms, table_step, sums[i], trailer->biases[i], trailer->scales[i],
-                                 trailer->errors[i]);
+        float key = row_key(terms, table_step, sums[i], trailer->biases[i], trailer->scales[i],
+                            trailer->errors[i]);
+        uint32_t kept = -(uint32_t)(i < slots);
+        FloatBits bits = {.value = key}, none = {.value = INFINITY};
+
+        group->keys[i] = (FloatBits){.bits = (bits.bits & kept) | (none.bits & ~kept)}.value;
         group->values[i] = trailer->rows[i];
     }
 }
 
-static void finish_block(LeafStream *stream, int run, const BlockTrailer *trailer) {
+CLONED_WIDE static void finish_block(LeafStream *stream, int run, const BlockTrailer *trailer) {
     KeyGroup *group = key_pool_next_group(&stream->rows);
     uint32_t slots = LESSER(stream->slots_left[run], NIBBLE_BLOCK_ROWS);
 
-    make_keys(stream->sums, trailer, stream->terms[run], stream->query.table_step, group);
-    for (uint32_t slot = slots; slot < NIBBLE_BLOCK_ROWS; slot++)
-        group->keys[slot] = INFINITY;
+    make_keys(stream->sums, trailer, stream->terms[run], stream->query.table_step, (int)slots,
+              group);
     stream->slots_left[run] -= slots;
-    key_pool_add_group(&stream->rows, stream->radius);
+    key_pool_add_group(&stream->rows, group, stream->radius);
+}
+
+/* The processor's own prefetching starts afresh every 4 kB, which halves the speed of a scan. */
+static void prefetch_lines(LeafStream *stream, uint32_t count) {
+    while (count > 0 && stream->ahead_run < stream->run_count) {
+        LineRun run = stream->runs[stream->ahead_run];
+        uint32_t taken = LESSER(count, run.count - stream->ahead_line);
+
+        stream->reader.prefetch(stream->segment, (LineRun){run.first + stream->ahead_line, taken});
+        count -= taken;
+        stream->ahead_line += taken;
+        if (stream->ahead_line == run.count) {
+            stream->ahead_run++;
+            stream->ahead_line = 0;
+        }
+    }
 }
 
 static void scan_lines(void *context, int run, uint32_t first, uint32_t count, const void *items) {
@@ -97,6 +124,7 @@ static void scan_lines(void *context, int run, uint32_t first, uint32_t count, c
                                taken * NIBBLE_COLUMN_STEP, .resume = at > 0};
             uint32_t mask = 1;
 
+            prefetch_lines(stream, taken + (at == 0 ? TRAILER_LINES : 0));
             nibble_scan(&scan, lines, 1, stream->sums, &mask);
         } else if (taken == TRAILER_LINES) {
             finish_block(stream, run, (const BlockTrailer *)lines);
@@ -131,64 +159,87 @@ static void queue_leaf(LeafStream *stream, uint32_t number) {
     stream->work->candidates += slots;
 }
 
-static bool read_queued(LeafStream *stream) {
+static void read_queued(LeafStream *stream) {
     if (stream->run_count == 0)
-        return false;
-    stream->read(stream->segment, stream->runs, stream->run_count, scan_lines, stream);
+        return;
+    stream->ahead_run = 0;
+    stream->ahead_line = 0;
+    prefetch_lines(stream, LINES_AHEAD);
+    stream->reader.read(stream->segment, stream->runs, stream->run_count, scan_lines, stream);
     stream->run_count = 0;
-    return true;
 }
 
-static void queue_best_leaf(LeafStream *stream) {
-    float score = key_pool_least(&stream->leaves);
-    uint32_t leaf = key_pool_pop(&stream->leaves), count = stream->opened_count++;
+static void open_best_leaves(LeafStream *stream, float limit, uint32_t most) {
+    KeyPool *pool = &stream->leaves;
 
-    queue_leaf(stream, leaf);
-    if (stream->rule != RULE_GAP)
-        return;
-    if (count >= LEAVES_AT_ONCE && (count & (count - 1)) == 0)
-        stream->opened = host_realloc(stream->opened, sizeof(Opened) * 2 * count);
-    stream->opened[count] =
-        (Opened){score, stream->query.model->leaves[leaf].own_rows +
-                            (count ? stream->opened[count - 1].rows_so_far : 0)};
+    key_pool_take(pool, limit, most);
+    for (uint32_t i = 0; i < pool->band_count; i++)
+        __builtin_prefetch(&stream->query.model->leaves[pool->band_values[i]]);
+    for (uint32_t i = 0; i < pool->band_count; i++) {
+        if (stream->run_count == LEAVES_AT_ONCE)
+            read_queued(stream);
+        queue_leaf(stream, pool->band_values[i]);
+        if (stream->rule == RULE_GAP)
+            key_heap_push(&stream->later_leaves,
+                          (HeapItem){.key = pool->band_keys[i], .row = pool->band_values[i]});
+    }
+    stream->leaves_taken += pool->band_count;
+    read_queued(stream);
 }
 
 /* The highest key of a leaf that must be open before a row of this score is emitted. */
-static double leaf_limit(LeafStream *stream, float score) {
-    const Opened *anchor;
-
+static float leaf_limit(LeafStream *stream, float score) {
     if (stream->rule != RULE_GAP || score == FLT_MAX)
         return score;
-    while (stream->anchor < stream->opened_count &&
-           stream->opened[stream->anchor].rows_so_far <= stream->emitted)
-        stream->anchor++;
-    if (stream->anchor == stream->opened_count)
-        return FLT_MAX;
-    anchor = &stream->opened[stream->anchor];
-    return anchor->score + stream->rule_value * gap_unit(&stream->query, anchor->score, score);
+    while (stream->anchored_rows <= stream->emitted) {
+        HeapItem anchor;
+
+        if (stream->later_leaves.count == 0)
+            return FLT_MAX;
+        anchor = key_heap_pop(&stream->later_leaves);
+        stream->anchor_score = (float)anchor.key;
+        stream->anchored_rows += stream->query.model->leaves[anchor.row].own_rows;
+    }
+    return (float)fmin(stream->anchor_score + stream->rule_value * gap_unit(&stream->query,
+                                                                            stream->anchor_score,
+                                                                            score),
+                       FLT_MAX);
 }
 
-static bool open_leaves(LeafStream *stream, float score) {
-    double limit = leaf_limit(stream, score);
-    int most = limit >= FLT_MAX ? FIRST_LEAVES : LEAVES_AT_ONCE;
+/* The number of rows within a score grows about exponentially with it. */
+static float looking_ahead(const LeafStream *stream, float score) {
+    int doublings = 32 - __builtin_clz(stream->emitted | 1);
+    float covered = stream->emitted > 0 ? GREATER(score - stream->first_score, 0) : 0;
 
-    while (stream->run_count < most && !key_pool_is_empty(&stream->leaves) &&
-           key_pool_least(&stream->leaves) <= limit)
-        queue_best_leaf(stream);
-    if (stream->run_count == 0 && score >= stream->radius && !stream->undefined_opened) {
-        stream->undefined_opened = true;
-        queue_leaf(stream, irregular_leaf(stream->query.model, VECTOR_UNDEFINED));
+    return GREATER(LESSER(score + LOOKAHEAD * covered / (float)doublings, stream->radius), score);
+}
+
+/* False if no more leaves need to be open. */
+static bool open_leaves(LeafStream *stream, float score) {
+    float limit = leaf_limit(stream, score);
+
+    if (stream->leaves.least <= limit) {
+        uint32_t most = stream->leaves_taken / 2 + (limit == FLT_MAX ? FIRST_LEAVES : NEXT_LEAVES);
+
+        open_best_leaves(stream, GREATER(leaf_limit(stream, looking_ahead(stream, score)), limit),
+                         most);
+        return true;
     }
-    return read_queued(stream);
+    if (score < stream->radius || stream->undefined_opened)
+        return false;
+    stream->undefined_opened = true;
+    queue_leaf(stream, irregular_leaf(stream->query.model, VECTOR_UNDEFINED));
+    read_queued(stream);
+    return true;
 }
 
 LeafStream *leaf_stream_create(const LeafModel *model, const QueryVector *query, double miss_rate,
-                               double radius, LineReader read, const void *segment, Work *work) {
+                               double radius, LineReader reader, const void *segment, Work *work) {
     const Calibration *calibration = &model->header->calibration;
     LeafStream *stream = host_alloc(sizeof(LeafStream));
 
     stream->query = leaf_query_make(model, query);
-    stream->read = read;
+    stream->reader = reader;
     stream->segment = segment;
     stream->work = work;
     stream->rule = miss_rate > 0 ? calibration->rule : RULE_EXACT;
@@ -199,36 +250,32 @@ LeafStream *leaf_stream_create(const LeafModel *model, const QueryVector *query,
             value_for_miss_rate(calibration->rule_values, miss_rate * LEAF_MISS_SHARE);
         stream->deviations =
             value_for_miss_rate(calibration->code_errors, miss_rate * CODE_MISS_SHARE);
-        stream->opened = host_alloc(LEAVES_AT_ONCE * sizeof(Opened));
     }
-    pool_leaves(&stream->query, stream->rule, stream->rule_value, &stream->leaves);
+    stream->rows = EMPTY_KEY_POOL;
+    stream->leaves = pool_leaves(&stream->query, stream->rule, stream->rule_value);
     queue_leaf(stream, irregular_leaf(model, VECTOR_EXTREME));
-    while (stream->rule != RULE_EXACT && stream->opened_count < FIRST_LEAVES &&
-           !key_pool_is_empty(&stream->leaves))
-        queue_best_leaf(stream);
+    if (stream->rule != RULE_EXACT && stream->leaves.least < INFINITY)
+        open_best_leaves(stream, FLT_MAX, FIRST_LEAVES);
     read_queued(stream);
     return stream;
 }
 
-uint32_t leaf_stream_next(LeafStream *stream, double distance, uint32_t *rows) {
+RowList leaf_stream_next(LeafStream *stream, double distance) {
     KeyPool *pool = &stream->rows;
     float score = score_limit(stream, distance);
-    uint32_t count = 0;
 
     /* Rows before leaves: each may bring the distance down, and spare some leaves. */
-    for (;;) {
-        if (score == FLT_MAX)
-            while (count < FIRST_CANDIDATES && !key_pool_is_empty(pool))
-                rows[count++] = key_pool_pop(pool);
-        else
-            while (count < (stream->rule == RULE_EXACT ? 2 * GROUP_KEYS : 16) &&
-                   key_pool_least(pool) <= score)
-                count += key_pool_pop_group(pool, score, rows + count);
-        if (count > 0 || !open_leaves(stream, score))
-            return count;
+    while (pool->least > score) {
+        if (!open_leaves(stream, score))
+            return (RowList){0};
+        host_check_interrupts();
     }
+    key_pool_take(pool, looking_ahead(stream, score), FIRST_CANDIDATES + stream->rows_taken / 2);
+    stream->rows_taken += pool->band_count;
+    return (RowList){pool->band_count, pool->band_values};
 }
 
-void leaf_stream_count_emitted(LeafStream *stream) {
-    stream->emitted++;
+void leaf_stream_count_emitted(LeafStream *stream, double distance) {
+    if (stream->emitted++ == 0)
+        stream->first_score = score_limit(stream, distance);
 }

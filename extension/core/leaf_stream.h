@@ -7,8 +7,12 @@
 #include "core/leaf_query.h"
 #include "core/work.h"
 
-#define LEAVES_AT_ONCE 16
-#define MOST_CANDIDATES (3 * GROUP_KEYS)
+#define LEAVES_AT_ONCE 32
+
+typedef struct RowList {
+    uint32_t count;
+    uint32_t *rows;
+} RowList;
 
 typedef struct LineRun {
     uint32_t first;
@@ -18,23 +22,26 @@ typedef struct LineRun {
 typedef void (*LineVisitor)(void *context, int run, uint32_t first, uint32_t count,
                             const void *lines);
 
-/* Shows `visit` the lines of each run, in order and in pieces of any size. */
-typedef void (*LineReader)(const void *segment, const LineRun *runs, int run_count,
-                           LineVisitor visit, void *context);
+typedef struct LineReader {
+    /* Shows `visit` the lines of each run, in order and in pieces of any size. */
+    void (*read)(const void *segment, const LineRun *runs, int run_count, LineVisitor visit,
+                 void *context);
+    void (*prefetch)(const void *segment, LineRun run);
+} LineReader;
 
 typedef struct LeafStream LeafStream;
 
 /* With a `miss_rate` of 0, no row ever comes late. Rows beyond `radius` may be left out. */
 LeafStream *leaf_stream_create(const LeafModel *model, const QueryVector *query, double miss_rate,
-                               double radius, LineReader read, const void *segment, Work *work);
+                               double radius, LineReader reader, const void *segment, Work *work);
 
 /*
- * Lists more rows that may lie within `distance`, or returns 0 if there is no reason to look for
- * any. Where rows are spilled, one may be listed twice.
+ * Lists more rows that may lie within `distance`, and perhaps a few beyond, or none if there is no
+ * reason to look for any. The list lasts until the next call. A spilled row may be listed twice.
  */
-uint32_t leaf_stream_next(LeafStream *stream, double distance, uint32_t *rows);
+RowList leaf_stream_next(LeafStream *stream, double distance);
 
 /* Says that one more of the segment's rows has been emitted. */
-void leaf_stream_count_emitted(LeafStream *stream);
+void leaf_stream_count_emitted(LeafStream *stream, double distance);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * leaf_training.c: Lloyd's algorithm under ScaNN's loss, on a growing share of the sample.
+ * leaf_training.c: Lloyd's algorithm under ScaNN's loss, on batches of the sample that grow.
  */
 #include "core/leaf_training.h"
 
@@ -10,21 +10,23 @@
 
 #define LEAVES_PER_ROOT_OF_ROWS 4
 #define LEAST_ROWS_PER_LEAF 48
-#define SAMPLE_ROWS_PER_LEAF 32
+#define SAMPLE_ROWS_PER_LEAF 96
 #define MOST_HELD_OUT_ROWS 2048
 
 /* The weight h of a row of typical norm. */
-#define TYPICAL_PARALLEL_WEIGHT 4
+#define TYPICAL_PARALLEL_WEIGHT 2
 #define GRADIENT_STEPS 2
 
-/* Where leaves explain less of the variance than this, neighbours scatter and a second leaf pays.
- */
-#define SPILL_BELOW_EXPLAINED 0.5
+/* Where leaves explain less of the variance, neighbours scatter and a second leaf pays. */
+#define SPILL_BELOW_EXPLAINED 0.7
 
 #define TRIAL_ROWS 48
 
-/* The share of the sample that each round sees, in sixteenths. Early rounds need only be rough. */
-static const uint32_t round_shares[] = {4, 6, 8, 16, 16};
+/*
+ * Each round assigns this many rows for each leaf, new ones as long as the sample lasts. Centroids
+ * then move to the rows of the last two rounds: more rows help more than fresher assignments do.
+ */
+static const uint32_t round_sizes[] = {8, 12, 16, 28, 32};
 
 typedef struct Training {
     uint32_t dimensions;
@@ -186,6 +188,8 @@ static void move_centroid(Training *training, const uint32_t *members, uint32_t 
     }
     memset(word, 0, training->length * sizeof(float));
     for (uint32_t i = 0; i < count; i++) {
+        for (size_t at = 0; at < training->length && i + 4 < count; at += 64)
+            __builtin_prefetch(sample_row(training, members[i + 4])->codes + at);
         byte_vector_decode(sample_row(training, members[i]), training->dimensions, training->origin,
                            training->scratch);
         floats_add_scaled(word, 1 / (float)count, training->scratch, training->length);
@@ -194,17 +198,19 @@ static void move_centroid(Training *training, const uint32_t *members, uint32_t 
         solve_centroid(training, members, count, word);
 }
 
-static void move_centroids(Training *training, uint32_t rows) {
+/* Uses the `rows` rows before `end`, counting round the sample. */
+static void move_centroids(Training *training, uint32_t end, uint32_t rows) {
+    uint32_t first = end + training->rows - rows;
     uint32_t leaves = training->codewords.count;
     uint32_t *starts = host_alloc((leaves + 1) * sizeof(uint32_t));
     uint32_t *members = host_alloc(rows * sizeof(uint32_t));
 
-    for (uint32_t row = 0; row < rows; row++)
-        starts[training->choices[row].word]++;
+    for (uint32_t i = first; i < first + rows; i++)
+        starts[training->choices[i % training->rows].word]++;
     for (uint32_t leaf = 0; leaf < leaves; leaf++)
         starts[leaf + 1] += starts[leaf];
-    for (uint32_t row = 0; row < rows; row++)
-        members[--starts[training->choices[row].word]] = row;
+    for (uint32_t i = first; i < first + rows; i++)
+        members[--starts[training->choices[i % training->rows].word]] = i % training->rows;
     for (uint32_t leaf = 0; leaf < leaves; leaf++) {
         host_check_interrupts();
         move_centroid(training, members + starts[leaf], starts[leaf + 1] - starts[leaf],
@@ -212,6 +218,32 @@ static void move_centroids(Training *training, uint32_t rows) {
     }
     host_free(members);
     host_free(starts);
+}
+
+static void run_rounds(Training *training, AssignFunction assign, void *context) {
+    uint32_t leaves = training->codewords.count;
+    uint32_t next = leaves % training->rows, previous = 0;
+
+    for (uint32_t leaf = 0; leaf < leaves; leaf++)
+        byte_vector_decode(sample_row(training, leaf), training->dimensions, training->origin,
+                           word_at(training, leaf));
+    for (size_t round = 0; round < sizeof(round_sizes) / sizeof(round_sizes[0]); round++) {
+        uint32_t rows = LESSER(round_sizes[round] * leaves, training->rows);
+        if (round == 1) {
+            find_directions(training);
+            choose_directions(training, 1);
+        }
+        for (uint32_t left = rows; left > 0;) {
+            uint32_t count = LESSER(left, training->rows - next);
+
+            assign(context, &training->codewords, sample_row(training, next), count,
+                   training->choices + next);
+            next = (next + count) % training->rows;
+            left -= count;
+        }
+        move_centroids(training, next, LESSER(rows + previous, training->rows));
+        previous = rows;
+    }
 }
 
 static LeafModel make_model(const Training *training, Metric metric) {
@@ -282,20 +314,7 @@ Trained train_leaves(const TrainingPlan *plan, ByteVector *sample, AssignFunctio
         training.codewords.threshold =
             TYPICAL_PARALLEL_WEIGHT * training.typical_norm * training.typical_norm;
 
-    for (uint32_t leaf = 0; leaf < leaves; leaf++)
-        byte_vector_decode(sample_row(&training, leaf), plan->dimensions, training.origin,
-                           word_at(&training, leaf));
-    for (size_t round = 0; round < sizeof(round_shares) / sizeof(round_shares[0]); round++) {
-        uint32_t rows = (uint32_t)DIVIDE_UP((uint64_t)training.rows * round_shares[round], 16);
-
-        if (round == 1) {
-            find_directions(&training);
-            choose_directions(&training, 1);
-        }
-        assign(context, &training.codewords, sample, rows, training.choices);
-        move_centroids(&training, rows);
-    }
-
+    run_rounds(&training, assign, context);
     trained = (Trained){make_model(&training, plan->metric),
                         .held_out = sample_row(&training, training.rows),
                         .held_out_count = training.held_out};

@@ -21,10 +21,52 @@ TARGET ALWAYS_INLINE void AT_LEVEL(store)(float *to, Floats values) {
     memcpy(to, &values, sizeof(values));
 }
 
-TARGET static void AT_LEVEL(float_tile)(const float *rows, size_t length, const float *words,
-                                        float *products, size_t count) {
-    Floats left[TILE_ROWS], right[TILE_ROWS];
+/* Turns the products of a tile's rows with one vector of codewords into lower bounds. */
+TARGET ALWAYS_INLINE void AT_LEVEL(bound_column)(const Bounding *bounding, size_t first_row,
+                                                 size_t word, bool curved, Floats *values) {
+    const WordTerms *words = &bounding->words;
+    Floats scale = AT_LEVEL(load)(words->scale + word), norm = AT_LEVEL(load)(words->norm + word);
+    Floats error = AT_LEVEL(load)(words->error + word), pull = AT_LEVEL(load)(words->pull + word);
+    Floats residual = AT_LEVEL(load)(words->residual + word);
+    Floats constant = AT_LEVEL(load)(words->constant + word);
+    const RowTerms *rows = bounding->rows + first_row;
+    float *minima = bounding->minima + first_row * PANEL_WORDS + word % PANEL_WORDS;
 
+    FOR_TILE_ROW(row) {
+        const RowTerms *terms = &rows[row];
+        Floats slack = error * terms->norm, bound = constant + terms->constant;
+        Floats product;
+
+        slack = AT_LEVEL(multiply_add)(norm, AT_LEVEL(all)(terms->error), slack);
+        slack = AT_LEVEL(multiply_add)(residual, AT_LEVEL(all)(terms->residual), slack);
+        product = AT_LEVEL(multiply_add)(values[row] * scale, AT_LEVEL(all)(terms->scale), slack);
+        if (curved) {
+            /* The loss is convex in the product: least at its vertex, or the nearer end. */
+            Floats along = terms->pull - pull, lowest = product - (slack + slack);
+
+            product =
+                AT_LEVEL(lesser)(product, AT_LEVEL(greater)(lowest, along + terms->to_vertex));
+            along -= product;
+            bound = AT_LEVEL(multiply_add)(along * terms->curvature, along, bound);
+        }
+        values[row] = bound - (product + product);
+        AT_LEVEL(store)(minima + row * PANEL_WORDS,
+                        AT_LEVEL(lesser)(AT_LEVEL(load)(minima + row * PANEL_WORDS), values[row]));
+    }
+}
+
+TARGET ALWAYS_INLINE void AT_LEVEL(finish_column)(const Bounding *bounding, size_t first_row,
+                                                  size_t word, Floats *values, float *results,
+                                                  size_t count) {
+    if (bounding != NULL && bounding->curved)
+        AT_LEVEL(bound_column)(bounding, first_row, word, true, values);
+    else if (bounding != NULL)
+        AT_LEVEL(bound_column)(bounding, first_row, word, false, values);
+    FOR_TILE_ROW(row) AT_LEVEL(store)(results + (first_row + row) * count + word, values[row]);
+}
+
+TARGET ALWAYS_INLINE void AT_LEVEL(float_tile)(const float *rows, size_t length, const float *words,
+                                               Floats *left, Floats *right) {
     FOR_TILE_ROW(row) left[row] = right[row] = AT_LEVEL(all)(0);
 #pragma GCC unroll 2
     for (size_t i = 0; i < length; i++, words += PANEL_WORDS) {
@@ -37,58 +79,55 @@ TARGET static void AT_LEVEL(float_tile)(const float *rows, size_t length, const 
             right[row] = AT_LEVEL(multiply_add)(value, second, right[row]);
         }
     }
-    FOR_TILE_ROW(row) {
-        AT_LEVEL(store)(products + row * count, left[row]);
-        AT_LEVEL(store)(products + row * count + LANES, right[row]);
-    }
 }
 
 TARGET static void AT_LEVEL(float_products)(const float *rows, uint32_t row_count,
-                                            const Panels *words, float *products) {
+                                            const Panels *words, const Bounding *bounding,
+                                            float *results) {
     size_t length = words->length, count = words->count;
 
     for (size_t word = 0; word < count; word += (size_t)2 * LANES) {
         size_t place = word % PANEL_WORDS;
         const float *panel = (const float *)words->data + (word - place) * length + place;
 
-        for (size_t row = 0; row < row_count; row += TILE_ROWS)
-            AT_LEVEL(float_tile)(rows + row * length, length, panel, products + row * count + word,
-                                 count);
+        for (size_t row = 0; row < row_count; row += TILE_ROWS) {
+            Floats left[TILE_ROWS], right[TILE_ROWS];
+
+            AT_LEVEL(float_tile)(rows + row * length, length, panel, left, right);
+            AT_LEVEL(finish_column)(bounding, row, word, left, results, count);
+            AT_LEVEL(finish_column)(bounding, row, word + LANES, right, results, count);
+        }
     }
 }
 
-TARGET ALWAYS_INLINE void AT_LEVEL(coarse_stretch)(const uint8_t *rows, size_t length, size_t steps,
-                                                   const int8_t *words, bool add, float *products,
-                                                   size_t count) {
-    Sums left[TILE_ROWS], right[TILE_ROWS];
+/* Adds one stretch's products to the tile, and returns where the next stretch starts. */
+TARGET ALWAYS_INLINE const int8_t *AT_LEVEL(coarse_stretch)(const uint8_t *rows, size_t length,
+                                                            size_t steps, const int8_t *words,
+                                                            Floats *left, Floats *right) {
+    Sums first[TILE_ROWS], second[TILE_ROWS];
 
     FOR_TILE_ROW(row) {
-        left[row] = AT_LEVEL(start_sums)(words);
-        right[row] = AT_LEVEL(start_sums)(words + 4 * LANES);
+        first[row] = AT_LEVEL(start_sums)(words);
+        second[row] = AT_LEVEL(start_sums)(words + 4 * LANES);
     }
 #pragma GCC unroll 2
     for (size_t step = 0; step < steps; step++, rows += 4) {
         words += 4 * PANEL_WORDS;
         FOR_TILE_ROW(row) {
-            left[row] = AT_LEVEL(add_four)(left[row], rows + row * length, words);
-            right[row] = AT_LEVEL(add_four)(right[row], rows + row * length, words + 4 * LANES);
+            first[row] = AT_LEVEL(add_four)(first[row], rows + row * length, words);
+            second[row] = AT_LEVEL(add_four)(second[row], rows + row * length, words + 4 * LANES);
         }
     }
     FOR_TILE_ROW(row) {
-        float *to = products + row * count;
-        Floats first = AT_LEVEL(finish_sums)(left[row]), second = AT_LEVEL(finish_sums)(right[row]);
-
-        if (add) {
-            first += AT_LEVEL(load)(to);
-            second += AT_LEVEL(load)(to + LANES);
-        }
-        AT_LEVEL(store)(to, first);
-        AT_LEVEL(store)(to + LANES, second);
+        left[row] += AT_LEVEL(finish_sums)(first[row]);
+        right[row] += AT_LEVEL(finish_sums)(second[row]);
     }
+    return words + 4 * PANEL_WORDS;
 }
 
 TARGET static void AT_LEVEL(coarse_products)(const uint8_t *rows, uint32_t row_count,
-                                             const Panels *words, float *products) {
+                                             const Panels *words, const Bounding *bounding,
+                                             float *results) {
     size_t length = words->length, count = words->count;
     size_t word_bytes = length + 4 * DIVIDE_UP(length, COARSE_STRETCH);
 
@@ -96,62 +135,19 @@ TARGET static void AT_LEVEL(coarse_products)(const uint8_t *rows, uint32_t row_c
         size_t place = word % PANEL_WORDS;
         const int8_t *panel = (const int8_t *)words->data + (word - place) * word_bytes + 4 * place;
 
-        for (size_t at = 0; at < length; at += COARSE_STRETCH) {
-            size_t steps = LESSER(COARSE_STRETCH, length - at) / 4;
+        for (size_t first = 0; first < row_count; first += TILE_ROWS) {
+            const int8_t *stretch = panel;
+            Floats left[TILE_ROWS], right[TILE_ROWS];
 
-            for (size_t row = 0; row < row_count; row += TILE_ROWS)
-                AT_LEVEL(coarse_stretch)(rows + row * length + at, length, steps, panel, at > 0,
-                                         products + row * count + word, count);
-            panel += (steps + 1) * 4 * PANEL_WORDS;
+            FOR_TILE_ROW(row) left[row] = right[row] = AT_LEVEL(all)(0);
+            for (size_t at = 0; at < length; at += COARSE_STRETCH)
+                stretch = AT_LEVEL(coarse_stretch)(rows + first * length + at, length,
+                                                   LESSER(COARSE_STRETCH, length - at) / 4, stretch,
+                                                   left, right);
+            AT_LEVEL(finish_column)(bounding, first, word, left, results, count);
+            AT_LEVEL(finish_column)(bounding, first, word + LANES, right, results, count);
         }
     }
-}
-
-TARGET ALWAYS_INLINE void AT_LEVEL(bound_row)(RowTerms row, WordTerms words, size_t count,
-                                              bool curved, float *values, float *minima) {
-    Floats least[PANEL_WORDS / LANES];
-    float to_vertex = curved ? 1 / row.curvature : 0;
-
-    for (size_t part = 0; part < PANEL_WORDS / LANES; part++)
-        least[part] = AT_LEVEL(all)(INFINITY);
-    for (size_t first = 0; first < count; first += PANEL_WORDS) {
-#pragma GCC unroll 4
-        for (size_t part = 0; part < PANEL_WORDS / LANES; part++) {
-            size_t at = first + part * LANES;
-            Floats scaled = AT_LEVEL(load)(values + at) * AT_LEVEL(load)(words.scale + at);
-            Floats slack = AT_LEVEL(load)(words.error + at) * row.norm;
-            Floats bound = AT_LEVEL(load)(words.constant + at) + row.constant;
-            Floats product;
-
-            slack = AT_LEVEL(multiply_add)(AT_LEVEL(load)(words.norm + at),
-                                           AT_LEVEL(all)(row.error), slack);
-            slack = AT_LEVEL(multiply_add)(AT_LEVEL(load)(words.residual + at),
-                                           AT_LEVEL(all)(row.residual), slack);
-            product = AT_LEVEL(multiply_add)(scaled, AT_LEVEL(all)(row.scale), slack);
-            if (curved) {
-                /* The loss is convex in the product: least at its vertex, or the nearer end. */
-                Floats pull = row.pull - AT_LEVEL(load)(words.pull + at);
-                Floats lowest = AT_LEVEL(multiply_add)(slack, AT_LEVEL(all)(-2), product);
-
-                product = AT_LEVEL(lesser)(product, AT_LEVEL(greater)(lowest, pull + to_vertex));
-                pull -= product;
-                bound = AT_LEVEL(multiply_add)(pull * row.curvature, pull, bound);
-            }
-            bound = AT_LEVEL(multiply_add)(product, AT_LEVEL(all)(-2), bound);
-            AT_LEVEL(store)(values + at, bound);
-            least[part] = AT_LEVEL(lesser)(least[part], bound);
-        }
-    }
-    for (size_t part = 0; part < PANEL_WORDS / LANES; part++)
-        AT_LEVEL(store)(minima + part * LANES, least[part]);
-}
-
-TARGET static void AT_LEVEL(lower_bounds)(const RowTerms *row, const WordTerms *words,
-                                          uint32_t count, float *values, float *minima) {
-    if (row->curvature > 0)
-        AT_LEVEL(bound_row)(*row, *words, count, true, values, minima);
-    else
-        AT_LEVEL(bound_row)(*row, *words, count, false, values, minima);
 }
 
 TARGET static uint32_t AT_LEVEL(find_at_most)(const float *values, uint32_t count, float limit,
@@ -172,7 +168,7 @@ TARGET static uint32_t AT_LEVEL(find_at_most)(const float *values, uint32_t coun
 }
 
 static const PanelKernels AT_LEVEL(kernels) = {AT_LEVEL(float_products), AT_LEVEL(coarse_products),
-                                               AT_LEVEL(lower_bounds), AT_LEVEL(find_at_most)};
+                                               AT_LEVEL(find_at_most)};
 
 #undef Floats
 #undef Sums

@@ -18,14 +18,10 @@
 #define WORD_NORM 159
 #define WORD_CODE 63 /* x86 saturates a pair of products */
 
-#define CACHE_LINE 64
-
 static Panels panels_create(uint32_t count, uint32_t length, size_t word_bytes) {
-    Panels panels = {length, DIVIDE_UP(count, PANEL_WORDS) * PANEL_WORDS};
+    uint32_t whole = DIVIDE_UP(count, PANEL_WORDS) * PANEL_WORDS;
 
-    panels.allocation = host_alloc(panels.count * word_bytes + CACHE_LINE);
-    panels.data = (char *)panels.allocation + (-(uintptr_t)panels.allocation % CACHE_LINE);
-    return panels;
+    return (Panels){length, whole, host_alloc_aligned(whole * word_bytes)};
 }
 
 static size_t coarse_word_bytes(uint32_t length) {
@@ -61,8 +57,8 @@ static float choose_scale(const float *values, uint32_t length, float most_norm,
 }
 
 /* Writes each code plus 128, and returns the squared error in steps of the scale. */
-CLONED_FOR_CPU static float round_stretch(const float *restrict values, uint32_t length,
-                                          float scale, uint8_t *restrict codes) {
+CLONED_WIDE static float round_stretch(const float *restrict values, uint32_t length, float scale,
+                                       uint8_t *restrict codes) {
     float errors[COARSE_STRETCH];
     float inverse = 1 / scale;
 

@@ -19,10 +19,9 @@ typedef struct Panels {
     uint32_t length; /* of a codeword */
     uint32_t count;  /* a multiple of PANEL_WORDS */
     void *data;
-    void *allocation;
 } Panels;
 
-/* Panels start out as zeros. Free `allocation` when done. */
+/* Panels start out as zeros. Free `data` when done. */
 Panels float_panels_create(uint32_t count, uint32_t length);
 Panels coarse_panels_create(uint32_t count, uint32_t length);
 void float_panels_set(Panels *panels, uint32_t word, const float *values);
@@ -59,18 +58,23 @@ typedef struct RowTerms {
     float constant;
     float pull;
     float curvature;
+    float to_vertex; /* 1 / curvature */
 } RowTerms;
 
-typedef struct PanelKernels {
-    /* `row_count` is a multiple of TILE_ROWS. Each row gets words->count products. */
-    void (*float_products)(const float *rows, uint32_t row_count, const Panels *words,
-                           float *products);
-    void (*coarse_products)(const uint8_t *rows, uint32_t row_count, const Panels *words,
-                            float *products);
+/* Asks for lower bounds on the losses in place of the products. */
+typedef struct Bounding {
+    const RowTerms *rows;
+    WordTerms words;
+    bool curved;   /* false if no row has a curvature */
+    float *minima; /* for each row and each place of a panel: lowered to the least bound there */
+} Bounding;
 
-    /* Turns one row's products into lower bounds, and gives the least at each place of a panel. */
-    void (*lower_bounds)(const RowTerms *row, const WordTerms *words, uint32_t count, float *values,
-                         float *minima);
+typedef struct PanelKernels {
+    /* `row_count` is a multiple of TILE_ROWS. Each row gets words->count results. */
+    void (*float_products)(const float *rows, uint32_t row_count, const Panels *words,
+                           const Bounding *bounding, float *results);
+    void (*coarse_products)(const uint8_t *rows, uint32_t row_count, const Panels *words,
+                            const Bounding *bounding, float *results);
 
     /* Lists the places of the values that are at most `limit`. */
     uint32_t (*find_at_most)(const float *values, uint32_t count, float limit, uint32_t *places);

@@ -52,12 +52,12 @@ void principal_directions(const float *rows, uint32_t count, uint32_t length, ui
             orthonormalize(basis, number, length);
         if (iteration == ITERATIONS)
             break;
-        kernels->float_products(basis, tiled, &by_row, coordinates);
-        kernels->float_products(coordinates, tiled, &by_dimension, basis);
+        kernels->float_products(basis, tiled, &by_row, NULL, coordinates);
+        kernels->float_products(coordinates, tiled, &by_dimension, NULL, basis);
     }
     memcpy(directions, basis, (size_t)wanted * length * sizeof(float));
     host_free(coordinates);
     host_free(basis);
-    host_free(by_dimension.allocation);
-    host_free(by_row.allocation);
+    host_free(by_dimension.data);
+    host_free(by_row.data);
 }

@@ -39,13 +39,14 @@ typedef struct Batch {
 static Batch *batch_create(const LeafModel *model) {
     size_t length = padded_length(model->header->dimensions);
     size_t columns = column_count(model->header->dimensions);
-    Batch *batch = host_alloc(sizeof(Batch) + 2 * length * sizeof(float) +
-                              columns * (6 * sizeof(Lanes) + sizeof(LaneCodes)));
+    size_t head = DIVIDE_UP(sizeof(Batch), sizeof(Lanes)) * sizeof(Lanes);
+    Batch *batch = host_alloc_aligned(head + 2 * length * sizeof(float) +
+                                      columns * (6 * sizeof(Lanes) + sizeof(LaneCodes)));
 
     batch->model = model;
     batch->length = length;
     batch->columns = columns;
-    batch->row = (float *)(batch + 1);
+    batch->row = (float *)((char *)batch + head);
     batch->residual = batch->row + length;
     batch->rows = (Lanes *)(batch->residual + length);
     batch->directions = batch->rows + 2 * columns;
@@ -119,7 +120,7 @@ ALWAYS_INLINE void decode_codes(const Column *restrict column, const uint8_t *re
     }
 }
 
-CLONED_FOR_CPU static void choose_nearest(const Column *column, const Lanes *pair, uint8_t *codes) {
+CLONED_WIDE static void choose_nearest(const Column *column, const Lanes *pair, uint8_t *codes) {
     choose_codes(column, pair, NULL, codes);
 }
 
@@ -146,7 +147,7 @@ ALWAYS_INLINE void load_coordinates(const Batch *batch, size_t column,
 }
 
 /* One round of coordinate descent, starting from the nearest codewords. */
-CLONED_FOR_CPU static void reduce_parallel_error(Batch *batch) {
+CLONED_WIDE static void reduce_parallel_error(Batch *batch) {
     ParallelLoss parallel = {0};
 
     for (size_t i = 0; i < batch->columns; i++) {
@@ -164,7 +165,7 @@ CLONED_FOR_CPU static void reduce_parallel_error(Batch *batch) {
     }
 }
 
-CLONED_FOR_CPU static void write_codes(const Batch *batch) {
+CLONED_WIDE static void write_codes(const Batch *batch) {
     Lanes with_direction = {0}, with_itself = {0}, with_row = {0};
     size_t half = batch->columns / 2;
     float rounding = 4 * (float)sum_rounding(batch->length);
@@ -304,7 +305,7 @@ void train_columns(LeafModel *model, const ByteVector *rows, const Choice *choic
     uint32_t dimensions = model->header->dimensions;
     size_t batches = DIVIDE_UP(count, LANES);
     Batch *batch = batch_create(model);
-    Lanes *pairs = host_alloc(batches * 2 * batch->columns * sizeof(Lanes));
+    Lanes *pairs = host_alloc_aligned(batches * 2 * batch->columns * sizeof(Lanes));
     uint64_t seed = 1;
 
     for (size_t number = 0; number < batches; number++) {

@@ -8,7 +8,7 @@
 #include "core/leaf_model.h"
 
 /* A row's second leaf is one of those that follow its first among this many choices. */
-#define SPILL_CHOICES 6
+#define SPILL_CHOICES 4
 
 static inline uint32_t choices_needed(const ModelHeader *header) {
     return header->copies > 1 ? SPILL_CHOICES : 1;

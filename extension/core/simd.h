@@ -55,6 +55,13 @@ const char *simd_level_name(SimdLevel level);
 #define CLONED_FOR_CPU
 #endif
 
+/* The same for loops that gain from AVX-512 too. Older compilers cannot pick that clone. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#define CLONED_WIDE __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
+#else
+#define CLONED_WIDE CLONED_FOR_CPU
+#endif
+
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
 #endif

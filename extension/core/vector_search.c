@@ -13,7 +13,8 @@
 #include "core/key_heap.h"
 #include "core/row_set.h"
 
-#define BUFFER_BYTES ((size_t)32 * 1024)
+#define BUFFER_BYTES ((size_t)24 * 1024)
+#define MOST_BUFFER_ROWS 64
 
 /* Smaller miss rates are beyond what a few hundred held-out rows can vouch for. */
 #define LEAST_MISS_RATE 0.00009
@@ -59,11 +60,11 @@ static void start_parts(VectorSearch *search) {
         PartSearch *state = &search->parts[i];
 
         *state = (PartSearch){.rescored = emitted, .may_repeat = emitted.count > 0, .cleared = NAN};
-        if (part->model == NULL || !suits_leaves(&request->query))
+        if (part->model == NULL || request->listed != NULL || !suits_leaves(&request->query))
             continue;
         state->stream =
             leaf_stream_create(part->model, &request->query, request->miss_rate, request->radius,
-                               source->read_lines, part->handle, source->work);
+                               source->lines, part->handle, source->work);
         state->may_repeat |= request->miss_rate > 0 && part->model->header->copies > 1;
     }
 }
@@ -77,7 +78,7 @@ VectorSearch *vector_search_start(const VectorSource *source, const VectorReques
     if (!request->ordered || request->miss_rate < LEAST_MISS_RATE)
         search->request.miss_rate = 0;
     search->parts = host_alloc(source->part_count * sizeof(PartSearch));
-    search->buffer_rows = LESSER(GREATER(BUFFER_BYTES / row_bytes, 1), 16);
+    search->buffer_rows = LESSER(GREATER(BUFFER_BYTES / row_bytes, 1), MOST_BUFFER_ROWS);
     search->buffer = host_alloc(search->buffer_rows * row_bytes);
     start_parts(search);
     return search;
@@ -90,7 +91,7 @@ static bool is_wanted(const VectorSearch *search, double lower, double upper) {
 static void rescore(VectorSearch *search, uint32_t part, const uint32_t *rows,
                     const ByteVector *copies, uint32_t count) {
     const QueryVector *query = &search->request.query;
-    double products[16];
+    double products[MOST_BUFFER_ROWS];
 
     short_vector_products(&query->copy, copies, count, products);
     for (uint32_t i = 0; i < count; i++) {
@@ -103,7 +104,9 @@ static void rescore(VectorSearch *search, uint32_t part, const uint32_t *rows,
     }
 }
 
-static void rescore_listed(VectorSearch *search, uint32_t part, uint32_t *rows, uint32_t count) {
+/* Returns how many of the rows were new. */
+static uint32_t rescore_listed(VectorSearch *search, uint32_t part, uint32_t *rows,
+                               uint32_t count) {
     const VectorSource *source = &search->source;
     PartSearch *state = &search->parts[part];
     uint32_t kept = 0;
@@ -118,20 +121,22 @@ static void rescore_listed(VectorSearch *search, uint32_t part, uint32_t *rows, 
                 source->gather_rows(source->parts[part].handle, rows + done, batch, search->buffer),
                 batch);
     }
+    return kept;
 }
 
 static bool rescore_in_turn(VectorSearch *search, uint32_t part) {
     const VectorSource *source = &search->source;
     PartSearch *state = &search->parts[part];
-    uint32_t first = state->next_row;
-    uint32_t count = LESSER(source->parts[part].rows - first, search->buffer_rows);
-    uint32_t rows[16];
+    const RowList *listed = search->request.listed ? &search->request.listed[part] : NULL;
+    uint32_t first = state->next_row, end = listed ? listed->count : source->parts[part].rows;
+    uint32_t count = LESSER(end - first, search->buffer_rows);
+    uint32_t rows[MOST_BUFFER_ROWS];
 
     if (count == 0)
         return false;
     for (uint32_t i = 0; i < count; i++)
-        rows[i] = first + i;
-    if (state->may_repeat)
+        rows[i] = listed ? listed->rows[first + i] : first + i;
+    if (listed || state->may_repeat)
         rescore_listed(search, part, rows, count);
     else
         rescore(search, part, rows,
@@ -144,19 +149,17 @@ static bool rescore_in_turn(VectorSearch *search, uint32_t part) {
 /* Rescores more of a part's rows that may lie within `distance`; false if it has none. */
 static bool advance_part(VectorSearch *search, uint32_t part, double distance) {
     PartSearch *state = &search->parts[part];
-    uint32_t rows[MOST_CANDIDATES];
-    uint32_t count;
+    RowList list;
 
     if (state->stream == NULL)
         return rescore_in_turn(search, part);
     if (distance <= state->cleared)
         return false;
-    count = leaf_stream_next(state->stream, distance, rows);
-    if (count == 0)
+    list = leaf_stream_next(state->stream, distance);
+    if (list.count == 0)
         state->cleared = distance;
-    rescore_listed(search, part, rows, count);
-    search->source.work->rechecked += count;
-    return count > 0;
+    search->source.work->rechecked += rescore_listed(search, part, list.rows, list.count);
+    return list.count > 0;
 }
 
 static bool advance_parts(VectorSearch *search) {
@@ -171,8 +174,7 @@ static bool advance_parts(VectorSearch *search) {
     return false;
 }
 
-/* Deep in an approximate stream, passing a few rows costs less than the permitted share of misses.
- */
+/* Deep in an approximate stream, passing a few rows stays within the permitted misses. */
 static bool is_close_call(const VectorSearch *search) {
     const HeapItem *first = &search->waiting.items[0];
     size_t passable = (size_t)(search->request.miss_rate * (double)search->emitted);
@@ -203,36 +205,41 @@ static bool must_finish_exactly(const VectorSearch *search) {
     return search->request.miss_rate > 0 && search->request.radius < INFINITY;
 }
 
-static bool is_first_ready(VectorSearch *search) {
+/* False once there is nothing more to learn before the first waiting row is emitted. */
+static bool examine_first(VectorSearch *search) {
     const KeyHeap *waiting = &search->waiting;
 
     if (waiting->count > 0 && !search->request.ordered)
-        return true;
+        return false;
     if (waiting->count > 0 && waiting->items[0].key == -INFINITY) {
         settle_first(search); /* its range would call for every other row */
-        return false;
+        return true;
     }
     if (advance_parts(search))
+        return true;
+    if (waiting->count == 0 || !is_close_call(search))
         return false;
-    if (must_finish_exactly(search) && (waiting->count == 0 || waiting->items[0].key == INFINITY)) {
-        search->request.miss_rate = 0;
-        start_parts(search);
-        return false;
-    }
-    if (waiting->count > 0 && is_close_call(search)) {
-        settle_first(search);
-        return false;
-    }
+    settle_first(search);
     return true;
 }
 
-bool vector_search_next(VectorSearch *search, uint32_t *part, uint32_t *row) {
+bool vector_search_next(VectorSearch *search, bool optional, uint32_t *part, uint32_t *row) {
+    const KeyHeap *waiting = &search->waiting;
     PartSearch *state;
     HeapItem first;
 
-    while (!is_first_ready(search))
-        host_check_interrupts();
-    if (search->waiting.count == 0)
+    for (;;) {
+        while (examine_first(search))
+            host_check_interrupts();
+        if (!must_finish_exactly(search) ||
+            (waiting->count > 0 && waiting->items[0].key < INFINITY))
+            break;
+        if (optional)
+            return false;
+        search->request.miss_rate = 0;
+        start_parts(search);
+    }
+    if (waiting->count == 0)
         return false;
     first = key_heap_pop(&search->waiting);
     *part = first.part;
@@ -241,9 +248,9 @@ bool vector_search_next(VectorSearch *search, uint32_t *part, uint32_t *row) {
     search->emitted++;
     if (must_finish_exactly(search))
         row_set_add(&state->emitted, first.row);
-    if (state->stream != NULL && search->request.miss_rate > 0) {
-        leaf_stream_count_emitted(state->stream);
+    if (state->stream != NULL)
+        leaf_stream_count_emitted(state->stream, first.upper);
+    if (search->request.miss_rate > 0)
         state->cleared = NAN;
-    }
     return true;
 }

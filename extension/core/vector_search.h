@@ -16,7 +16,7 @@ typedef struct VectorSource {
     uint32_t part_count;
     const VectorPart *parts;
     Work *work;
-    LineReader read_lines;
+    LineReader lines;
 
     /* These two return the copies, in `buffer` or where they already are. */
     const ByteVector *(*read_rows)(const void *part, uint32_t first, uint32_t count, void *buffer);
@@ -35,13 +35,17 @@ typedef struct VectorRequest {
 
     /* Every row within it comes back, even from an approximate search, and so do NaN distances. */
     double radius;
+    const RowList *listed; /* if set, the only rows of each part to consider */
 } VectorRequest;
 
 typedef struct VectorSearch VectorSearch;
 
 VectorSearch *vector_search_start(const VectorSource *source, const VectorRequest *request);
 
-/* False once every row has come back. */
-bool vector_search_next(VectorSearch *search, uint32_t *part, uint32_t *row);
+/*
+ * False once every row has come back. An `optional` row is also refused where an approximate search
+ * would have to start again as an exact one to find it.
+ */
+bool vector_search_next(VectorSearch *search, bool optional, uint32_t *part, uint32_t *row);
 
 #endif

@@ -20,6 +20,7 @@
 #include "utils/lsyscache.h"
 
 #include "am/callbacks.h"
+#include "planner/prefilter.h"
 
 static create_upper_paths_hook_type next_hook;
 
@@ -116,6 +117,10 @@ static Path *relax(PlannerInfo *root, Path *path) {
         return RELAX_THROUGH(NestPath, relax_input, jpath.outerjoinpath);
     case T_MergeAppendPath:
         return RELAX_THROUGH(MergeAppendPath, relax_inputs, subpaths);
+    case T_CustomPath:
+        if (!is_prefilter_path(path))
+            return NULL;
+        return RELAX_THROUGH(CustomPath, relax_inputs, custom_paths);
     case T_AppendPath: /* what is left of a merge once all partitions but one are pruned */
         if (list_length(((AppendPath *)path)->subpaths) != 1)
             return NULL;

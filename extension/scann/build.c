@@ -185,6 +185,7 @@ void scann_build(const SegmentBuild *build) {
         write_blocks(build, sorted, blocks, &root->lines);
         shuffle_destroy(sorted);
     }
+    root->locator = locator_write(build);
     root->entries = write_entries(build);
     segment_set_root(build->writer, root, root_bytes);
 }

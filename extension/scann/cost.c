@@ -13,6 +13,9 @@
 /* An exact search rescores this share of the rows before its first, in many dimensions. */
 #define EXACT_RESCORED_SHARE 0.02
 
+/* Each further row of an ordered scan takes as long as rescoring this many. */
+#define ORDERED_ROW_RESCORES 8
+
 static double copy_ns(uint32 dimensions) {
     return 15 + 0.04 * dimensions;
 }
@@ -23,6 +26,10 @@ static double code_ns(uint32 dimensions) {
 
 static double rescoring_ns(uint32 dimensions) {
     return 100 + 0.1 * dimensions;
+}
+
+double scann_listed_row_ns(uint32 dimensions) {
+    return 50 + 0.06 * dimensions;
 }
 
 static double matching_rows(const Part *part, const Calibration *calibration,
@@ -39,7 +46,8 @@ SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *p
     LeafModel model;
     const ModelHeader *header = open_model(part->segment, &model) ? model.header : NULL;
     double rows = matching_rows(part, header ? &header->calibration : NULL, search);
-    double rows_ns = rows * (search->ordered ? 3 : 1) * rescoring_ns(part->width);
+    double rows_ns =
+        rows * (search->ordered ? ORDERED_ROW_RESCORES : 1) * rescoring_ns(part->width);
     double first_ns = part->rows * copy_ns(part->width);
     double codes_ns = part->rows * code_ns(part->width);
     double exact_ns = codes_ns + EXACT_RESCORED_SHARE * part->rows * rescoring_ns(part->width);

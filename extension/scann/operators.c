@@ -12,8 +12,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-/* pgvector's operator, from the schema of its type: that can be any, and need not be on the path.
- */
+/* pgvector's operator, from the schema of its type, which need not be on the search path. */
 static FmgrInfo *distance_function(FunctionCallInfo fcinfo, const char *name, Oid type) {
     FmgrInfo *call = fcinfo->flinfo;
 

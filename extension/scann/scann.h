@@ -9,10 +9,12 @@
 
 #include "am/method.h"
 #include "core/leaf_model.h"
+#include "scann/locator.h"
 
 typedef struct ScannRoot {
     SegmentArray entries;
     SegmentArray lines; /* empty if there is no model */
+    Locator locator;
     char model[FLEXIBLE_ARRAY_MEMBER];
 } ScannRoot;
 
@@ -49,5 +51,6 @@ bool scann_next_matches(void *searcher, Matches *matches);
 
 SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *part,
                               const PlannedSearch *search);
+double scann_listed_row_ns(uint32 dimensions);
 
 #endif

@@ -16,6 +16,7 @@ typedef struct Searcher {
 
     const SearchQuery *query;
     VectorSearch *search;
+    uint64 emitted;
 } Searcher;
 
 StaticAssertDecl(sizeof(LineRun) == sizeof(ItemRun), "a run of lines is passed as a run of items");
@@ -26,6 +27,12 @@ static void read_lines(const void *handle, const LineRun *runs, int run_count, L
 
     segment_visit(segment, &scann_root(segment)->lines, (const ItemRun *)runs, run_count, visit,
                   context);
+}
+
+static void prefetch_lines(const void *handle, LineRun run) {
+    const Segment *segment = ((const Part *)handle)->segment;
+
+    segment_prefetch(segment, &scann_root(segment)->lines, run.first, run.count);
 }
 
 static const ByteVector *read_rows(const void *handle, uint32 first, uint32 count, void *buffer) {
@@ -78,8 +85,9 @@ void *scann_open_searcher(const SearchScope *scope) {
     }
     searcher->scope = scope;
     searcher->memory = CurrentMemoryContext;
-    searcher->source = (VectorSource){scope->part_count, parts,       scope->work,   read_lines,
-                                      read_rows,         gather_rows, true_distance, searcher};
+    searcher->source =
+        (VectorSource){scope->part_count, parts,       scope->work,   {read_lines, prefetch_lines},
+                       read_rows,         gather_rows, true_distance, searcher};
     return searcher;
 }
 
@@ -96,6 +104,14 @@ static double search_radius(const SearchQuery *query, const VectorValue *center)
     return radius;
 }
 
+static const RowList *locate_listed(const SearchScope *scope, const TidList *listed) {
+    RowList *lists = palloc(scope->part_count * sizeof(RowList));
+
+    for (int i = 0; i < scope->part_count; i++)
+        lists[i] = locate_rows(&scope->parts[i], listed);
+    return lists;
+}
+
 void scann_start_search(void *state, const SearchQuery *query) {
     Searcher *searcher = state;
     const SearchScope *scope = searcher->scope;
@@ -107,21 +123,40 @@ void scann_start_search(void *state, const SearchQuery *query) {
         .ordered = query->ordered,
         .miss_rate = query->relaxed ? 1 - wanted_recall(scope->scan->indexRelation) : 0,
         .radius = search_radius(query, vector_value(center)),
+        .listed = query->listed ? locate_listed(scope, query->listed) : NULL,
     };
 
     searcher->query = query;
+    searcher->emitted = 0;
     searcher->search = vector_search_start(&searcher->source, &request);
 }
 
-/* One row at a time: finding the next may cost much, and the executor may not want it. */
+/*
+ * The executor may not want the next row, but the cache misses of a batch overlap. So batches are
+ * a small share of the rows so far, and end on round numbers, as most limits do.
+ */
+static int batch_size(uint64 emitted) {
+    if (emitted < 5)
+        return emitted == 0 ? 1 : 4;
+    return emitted < 50 ? 5 : emitted < 200 ? 10 : 50;
+}
+
 bool scann_next_matches(void *state, Matches *matches) {
     Searcher *searcher = state;
-    uint32 part, row;
+    int wanted = batch_size(searcher->emitted), count = 0;
+    uint32 parts[MAX_MATCHES], rows[MAX_MATCHES];
 
-    if (!vector_search_next(searcher->search, &part, &row))
-        return false;
-    part_tids(&searcher->scope->parts[part], &row, 1, matches->tids);
-    matches->count = 1;
+    while (count < wanted &&
+           vector_search_next(searcher->search, count > 0, &parts[count], &rows[count]))
+        count++;
+    for (int first = 0, end = 1; first < count; first = end++) {
+        while (end < count && parts[end] == parts[first])
+            end++;
+        part_tids(&searcher->scope->parts[parts[first]], rows + first, end - first,
+                  matches->tids + first);
+    }
+    searcher->emitted += count;
+    matches->count = count;
     matches->recheck = searcher->query->condition_count > 0;
-    return true;
+    return count > 0;
 }

@@ -88,6 +88,7 @@ void scann_verify(const Segment *segment) {
 
     require(&check, scann_root(segment)->entries.count == segment->info.rows,
             "A segment does not have an 8-bit copy for each row.");
+    locator_verify(segment);
     if (!open_model(segment, &check.model))
         return;
     header = check.model.header;

@@ -11,6 +11,10 @@ void *host_alloc(size_t bytes) {
     return palloc_extended(bytes, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
 }
 
+void *host_alloc_aligned(size_t bytes) {
+    return palloc_aligned(bytes, 64, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+}
+
 void *host_realloc(void *memory, size_t bytes) {
     return repalloc_huge(memory, bytes);
 }

@@ -172,6 +172,24 @@ void segment_visit(const Segment *segment, const SegmentArray *array, const Item
     visit_spans(segment, array->item_bytes, spans, span_count, visit, context);
 }
 
+void segment_prefetch(const Segment *segment, const SegmentArray *array, uint32 first,
+                      uint32 count) {
+    uint32 per_page = items_per_page(array);
+    uint32 slot = first % per_page;
+    Span span = {array->first_page + first / per_page};
+
+    for (; count > 0; span.page++, slot = 0) {
+        Page page = likely_page(segment, &span);
+        uint32 taken = Min(count, per_page - slot);
+        size_t end = (size_t)(slot + taken) * array->item_bytes;
+
+        for (size_t at = (size_t)slot * array->item_bytes; at < end && page != NULL;
+             at += CACHE_LINE)
+            __builtin_prefetch(page_payload(page) + at);
+        count -= taken;
+    }
+}
+
 typedef struct Copying {
     char *to;
     size_t item_bytes;

@@ -58,6 +58,10 @@ typedef void (*ItemVisitor)(void *context, int run, uint32 first, uint32 count, 
 void segment_visit(const Segment *segment, const SegmentArray *array, const ItemRun *runs,
                    int run_count, ItemVisitor visit, void *context);
 
+/* For a visitor of long runs, which the reader prefetches only the start of. Reads no page. */
+void segment_prefetch(const Segment *segment, const SegmentArray *array, uint32 first,
+                      uint32 count);
+
 #define MAX_ITEMS_TOGETHER 8
 
 /* Shows `visit` a few items at once, under the same rules. They must each fit a page. */

@@ -17,6 +17,10 @@ void *host_alloc(size_t bytes) {
     return calloc(bytes + 1, 1);
 }
 
+void *host_alloc_aligned(size_t bytes) {
+    return host_alloc(bytes);
+}
+
 void *host_realloc(void *memory, size_t bytes) {
     return realloc(memory, bytes + 1);
 }

@@ -1,0 +1,128 @@
+/*
+ * prefilter.c: planning a scan that ranks only the rows that a B-tree lists.
+ *
+ * Under a selective filter, an ordered scan fetches many rows only to discard them, and a sort
+ * fetches every row that passes. Given the TIDs that pass, the index can rank them from its own
+ * entries, and then only the winners are fetched.
+ */
+#include "planner/prefilter.h"
+
+#include <math.h>
+
+#include "access/genam.h"
+#include "catalog/pg_am_d.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
+
+#include "am/callbacks.h"
+
+static set_rel_pathlist_hook_type next_hook;
+
+/* A filter that keeps far more rows than expected is cheaper to apply to the plain ordered scan. */
+static int most_rows_to_list(const RelOptInfo *rel, const IndexPath *filter) {
+    return (int)Min(4 * filter->indexselectivity * rel->tuples + 40 * sqrt(rel->tuples) + 1000,
+                    INT_MAX);
+}
+
+static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
+                       List *clauses, List *children) {
+    CustomScan *scan = makeNode(CustomScan);
+
+    /* The ordered scan checks every clause itself. */
+    scan->scan.plan.targetlist = targets;
+    scan->flags = path->flags;
+    scan->custom_plans = children;
+    scan->custom_scan_tlist = copyObject(((Plan *)linitial(children))->targetlist);
+    scan->custom_private =
+        list_make1(makeInteger(most_rows_to_list(rel, lsecond(path->custom_paths))));
+    scan->methods = &prefilter_scan_methods;
+    return &scan->scan.plan;
+}
+
+static const CustomPathMethods path_methods = {"pgsieve prefilter", make_plan};
+
+bool is_prefilter_path(const Path *path) {
+    return IsA(path, CustomPath) && ((const CustomPath *)path)->methods == &path_methods;
+}
+
+/* The B-tree scan behind a path, as a plain index scan; NULL if there is none. */
+static IndexPath *as_filter(Path *path) {
+    IndexPath *filter;
+
+    if (path->param_info != NULL)
+        return NULL;
+    if (IsA(path, BitmapHeapPath))
+        return as_filter(((BitmapHeapPath *)path)->bitmapqual);
+    if (IsA(path, BitmapAndPath))
+        return as_filter(linitial(((BitmapAndPath *)path)->bitmapquals));
+    if (!IsA(path, IndexPath) || ((IndexPath *)path)->indexinfo->relam != BTREE_AM_OID)
+        return NULL;
+    filter = memcpy(palloc(sizeof(IndexPath)), path, sizeof(IndexPath));
+    filter->path.pathtype = T_IndexScan;
+    return filter;
+}
+
+static IndexPath *tightest_filter(const RelOptInfo *rel) {
+    IndexPath *best = NULL;
+    ListCell *cell;
+
+    foreach (cell, rel->pathlist) {
+        IndexPath *filter = as_filter(lfirst(cell));
+
+        if (filter != NULL && filter->indexselectivity < (best ? best->indexselectivity : 1))
+            best = filter;
+    }
+    return best;
+}
+
+/* NULL if the ordered scan's index cannot rank listed rows. */
+static Path *make_path(RelOptInfo *rel, IndexPath *ordered, IndexPath *filter) {
+    Relation index = index_open(ordered->indexinfo->indexoid, NoLock);
+    bool can_rank = is_pgsieve_index(index) && operator_class_of(index)->method->listed_row_ns;
+    Cost row_cost = can_rank ? listed_row_cost(index) : 0;
+    double listed = clamp_row_est(filter->indexselectivity * rel->tuples);
+    CustomPath *path;
+
+    index_close(index, NoLock);
+    if (!can_rank)
+        return NULL;
+    path = makeNode(CustomPath);
+    path->path = ordered->path;
+    path->path.type = T_CustomPath;
+    path->path.pathtype = T_CustomScan;
+    path->path.parallel_safe &= filter->path.parallel_safe;
+    path->path.startup_cost = filter->indextotalcost + listed * row_cost;
+    path->path.total_cost = filter->path.total_cost + listed * row_cost;
+    path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
+    path->custom_paths = list_make2(ordered, filter);
+    path->methods = &path_methods;
+    return &path->path;
+}
+
+static void plan_table(PlannerInfo *root, RelOptInfo *rel, Index position, RangeTblEntry *entry) {
+    List *added = NIL;
+    ListCell *cell;
+
+    if (next_hook != NULL)
+        next_hook(root, rel, position, entry);
+    if (root->parse->limitCount == NULL)
+        return;
+    foreach (cell, rel->pathlist) {
+        IndexPath *ordered = lfirst(cell), *filter;
+
+        if (IsA(ordered, IndexPath) && ordered->indexorderbys != NIL &&
+            ordered->path.param_info == NULL && (filter = tightest_filter(rel)) != NULL)
+            added = lappend(added, make_path(rel, ordered, filter));
+    }
+    foreach (cell, added)
+        if (lfirst(cell) != NULL)
+            add_path(rel, lfirst(cell));
+}
+
+void install_prefiltering(void) {
+    RegisterCustomScanMethods(&prefilter_scan_methods);
+    next_hook = set_rel_pathlist_hook;
+    set_rel_pathlist_hook = plan_table;
+}

@@ -1,0 +1,196 @@
+/*
+ * locator.c: a segment's TIDs in order, and a search in them that guesses from block numbers.
+ */
+#include "scann/locator.h"
+
+#include "catalog/pg_operator_d.h"
+#include "catalog/pg_type_d.h"
+#include "executor/tuptable.h"
+#include "port/pg_bitutils.h"
+#include "utils/tuplesort.h"
+
+#include "core/random.h"
+#include "scann/scann.h"
+
+#define GUESSES 4 /* before a search falls back on halving */
+#define TAIL_BITS_PER_TID 64
+
+static uint64 tid_number(const ItemPointerData *tid) {
+    return (uint64)ItemPointerGetBlockNumberNoCheck(tid) << 16 |
+           ItemPointerGetOffsetNumberNoCheck(tid);
+}
+
+static bool is_in_order(Spool *entries) {
+    uint64 previous = 0;
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(entries, number, &batch); number++)
+        for (uint32 i = 0; i < batch.count; previous = tid_number(&batch.tids[i++]))
+            if (tid_number(&batch.tids[i]) < previous)
+                return false;
+    return true;
+}
+
+static Tuplesortstate *sort_by_tid(const SegmentBuild *build, TupleDesc columns) {
+    Tuplesortstate *sort = tuplesort_begin_heap(
+        columns, 1, &(AttrNumber){1}, &(Oid){Int8LessOperator}, &(Oid){InvalidOid}, &(bool){false},
+        (int)(build->memory_bytes / 2048), NULL, TUPLESORT_NONE);
+    TupleTableSlot *slot = MakeSingleTupleTableSlot(columns, &TTSOpsVirtual);
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++)
+        for (uint32 i = 0; i < batch.count; i++) {
+            ExecClearTuple(slot);
+            slot->tts_values[0] = Int64GetDatum((int64)tid_number(&batch.tids[i]));
+            slot->tts_values[1] = UInt32GetDatum(batch.first + i);
+            slot->tts_isnull[0] = slot->tts_isnull[1] = false;
+            tuplesort_puttupleslot(sort, ExecStoreVirtualTuple(slot));
+        }
+    tuplesort_performsort(sort);
+    return sort;
+}
+
+static Locator write_sorted(const SegmentBuild *build) {
+    uint32 count = spool_count(build->entries);
+    Locator locator;
+    ArrayWriter *tids = array_begin(build->writer, sizeof(ItemPointerData), count, &locator.tids);
+    ArrayWriter *rows = array_begin(build->writer, sizeof(uint32), count, &locator.rows);
+    TupleDesc columns = CreateTemplateTupleDesc(2);
+    Tuplesortstate *sort;
+    TupleTableSlot *slot;
+
+    TupleDescInitBuiltinEntry(columns, 1, "tid", INT8OID, -1, 0);
+    TupleDescInitBuiltinEntry(columns, 2, "row", INT4OID, -1, 0);
+    sort = sort_by_tid(build, columns);
+    slot = MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
+    while (tuplesort_gettupleslot(sort, true, false, slot, NULL)) {
+        ItemPointerData tid;
+        uint64 number;
+
+        slot_getallattrs(slot);
+        number = DatumGetInt64(slot->tts_values[0]);
+        ItemPointerSet(&tid, (BlockNumber)(number >> 16), (OffsetNumber)number);
+        array_add(tids, &tid, 1);
+        array_add(rows, &(uint32){DatumGetUInt32(slot->tts_values[1])}, 1);
+    }
+    tuplesort_end(sort);
+    array_end(tids);
+    array_end(rows);
+    return locator;
+}
+
+Locator locator_write(const SegmentBuild *build) {
+    return is_in_order(build->entries) ? (Locator){0} : write_sorted(build);
+}
+
+typedef struct Finder {
+    const Segment *segment;
+    SegmentArray tids;
+    uint64 first, last;
+    double rows_per_block;
+} Finder;
+
+ALWAYS_INLINE uint64 tid_at(const Finder *finder, uint32 place) {
+    ItemPointerData tid;
+
+    segment_cached_item(finder->segment, &finder->tids, place, sizeof(tid), &tid);
+    return tid_number(&tid);
+}
+
+static Finder finder_make(const Segment *segment) {
+    const Locator *locator = &scann_root(segment)->locator;
+    uint32 rows = segment->info.rows;
+    Finder finder = {segment, locator->tids.count > 0 ? locator->tids : tid_array(rows)};
+    uint64 last_block;
+
+    finder.first = tid_at(&finder, 0);
+    finder.last = tid_at(&finder, rows - 1);
+    last_block = finder.last >> 16;
+
+    /* The last block is seldom full, so it is left out. */
+    finder.rows_per_block = Max((double)rows - (uint16)finder.last, 1) /
+                            (double)Max(last_block - (finder.first >> 16), 1);
+    return finder;
+}
+
+ALWAYS_INLINE int64 rows_between(const Finder *finder, uint64 from, uint64 to) {
+    int64 blocks = (int64)(to >> 16) - (int64)(from >> 16);
+
+    return (int64)((double)blocks * finder->rows_per_block + 0.5) + (uint16)to - (uint16)from;
+}
+
+/* The row with this TID, or -1. */
+ALWAYS_INLINE int64 find_row(const Finder *finder, uint64 wanted) {
+    const SegmentArray *rows = &scann_root(finder->segment)->locator.rows;
+    int64 low = 0, high = (int64)finder->tids.count - 1, place = 0;
+    uint64 found = finder->first;
+    uint32 row;
+
+    if (wanted < finder->first || wanted > finder->last)
+        return -1;
+    for (int step = 0; found != wanted; step++) {
+        if (found < wanted)
+            low = place + 1;
+        else
+            high = place - 1;
+        if (low > high)
+            return -1;
+        place = step < GUESSES ? place + rows_between(finder, found, wanted) : (low + high) / 2;
+        place = Min(Max(place, low), high);
+        found = tid_at(finder, (uint32)place);
+    }
+    if (rows->count == 0)
+        return place;
+    segment_cached_item(finder->segment, rows, (uint32)place, sizeof(row), &row);
+    return row;
+}
+
+static RowList locate_in_segment(const Segment *segment, const TidList *listed) {
+    Finder finder = finder_make(segment);
+    RowList list = {0, palloc(Min(listed->count, segment->info.rows) * sizeof(uint32))};
+
+    for (uint32 i = 0; i < listed->count && list.count < segment->info.rows; i++) {
+        int64 row = find_row(&finder, tid_number(&listed->tids[i]));
+
+        if (row >= 0)
+            list.rows[list.count++] = (uint32)row;
+    }
+    return list;
+}
+
+/* The tail has no order, so its TIDs are tested against a bitmap of hashes. */
+static RowList locate_in_tail(const Part *part, const TidList *listed) {
+    uint64 mask = pg_nextpower2_64(((uint64)listed->count + 1) * TAIL_BITS_PER_TID) - 1;
+    uint8 *bits = host_alloc(mask / 8 + 1);
+    RowList list = {0, palloc(part->rows * sizeof(uint32))};
+
+    for (uint32 i = 0; i < listed->count; i++) {
+        uint64 bit = mix_bits(tid_number(&listed->tids[i])) & mask;
+
+        bits[bit / 8] |= 1 << bit % 8;
+    }
+    for (uint32 row = 0; row < part->rows; row++) {
+        uint64 bit = mix_bits(tid_number(&part->tail->tids[row])) & mask;
+
+        if (bits[bit / 8] & 1 << bit % 8)
+            list.rows[list.count++] = row;
+    }
+    return list;
+}
+
+RowList locate_rows(const Part *part, const TidList *listed) {
+    return part->segment ? locate_in_segment(part->segment, listed) : locate_in_tail(part, listed);
+}
+
+void locator_verify(const Segment *segment) {
+    SegmentArray tids = tid_array(segment->info.rows);
+    Finder finder = finder_make(segment);
+
+    for (uint32 row = 0; row < segment->info.rows; row++) {
+        ItemPointerData tid;
+
+        segment_cached_item(segment, &tids, row, sizeof(tid), &tid);
+        if (find_row(&finder, tid_number(&tid)) != row)
+            report_damage(segment->index, "A row cannot be found by its TID.");
+    }
+}

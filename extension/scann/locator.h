@@ -1,0 +1,23 @@
+/*
+ * locator.h: finding a part's rows by their heap TIDs.
+ */
+#ifndef PGSIEVE_SCANN_LOCATOR_H
+#define PGSIEVE_SCANN_LOCATOR_H
+
+#include "am/method.h"
+#include "core/vector_search.h"
+
+/* The TIDs in order, and the row of each. Both are empty if the rows are in that order anyway. */
+typedef struct Locator {
+    SegmentArray tids;
+    SegmentArray rows;
+} Locator;
+
+Locator locator_write(const SegmentBuild *build);
+
+/* The part's rows that have a listed TID, each once. In the tail, a few others may come too. */
+RowList locate_rows(const Part *part, const TidList *listed);
+
+void locator_verify(const Segment *segment);
+
+#endif
