@@ -1,0 +1,203 @@
+"""The scann index beside pgvector's indexes and Google's scann package, at equal recall."""
+
+import re
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from rich.table import Table
+
+from bench import datasets, scann_peers, scann_shapes
+from bench.curves import Point, measure, plot, sweep, time_at
+from bench.harness import Case, Session, console, seconds, show_time
+from bench.scann_peers import EF_SEARCH, PROBES, efforts
+from bench.workloads import METRICS, TENANTS, Items, Workload, copy_vectors, workload
+
+RECALLS = (0.5, 0.7, 0.8, 0.87, 0.92, 0.95, 0.97, 0.982, 0.99, 0.995, 0.998)
+PLOTS = Path("build/plots")
+
+
+def indexed(session: Session, data: Workload) -> Items:
+    items = Items(session, data, "scann")
+    items.build()
+    items.db.execute("CHECKPOINT")
+    return items
+
+
+def single_curve(items: Items, setting: str, values: tuple[float, ...], count: int) -> list[Point]:
+    queries = items.data.queries[:count]
+    search = partial(items.ids, items.nearest(), queries)
+    points = sweep(items.data, items.data.true_ids(), efforts(items, setting, values, search))
+    items.session.require_index("items_v", items.nearest(), [queries[0]])
+    return points
+
+
+def batch_curve(items: Items) -> list[Point]:
+    searches = efforts(items, "pgsieve.recall", RECALLS, partial(items.batch, items.data.queries))
+    return sweep(items.data, items.data.true_ids(), searches)
+
+
+def search(session: Session, data: Workload) -> None:
+    ours, hnsw = indexed(session, data), scann_peers.hnsw(session, data)
+    curves = {
+        "pgsieve": single_curve(ours, "pgsieve.recall", RECALLS, 1000),
+        "pgvector HNSW": single_curve(hnsw, "hnsw.ef_search", EF_SEARCH, 1000),
+        "pgvector IVFFlat": single_curve(
+            scann_peers.ivfflat(session, data), "ivfflat.probes", PROBES, 150
+        ),
+        "pgsieve, batch": batch_curve(ours),
+        "Google scann, batch": scann_peers.google_curve(data),
+    }
+    rows, width = data.base.shape
+    plot(curves, f"{data.name}: {rows:,} × {width}", PLOTS / f"scann-{data.name}.svg")
+    for recall, target in ((0.95, 2), (0.99, 4)):
+        times = {name: time_at(points, recall) for name, points in curves.items()}
+        for kind, our, peer, wanted in (
+            ("one query", "pgsieve", "pgvector HNSW", target),
+            ("one query", "pgsieve", "pgvector IVFFlat", None),
+            ("batch", "pgsieve, batch", "Google scann, batch", 1),
+        ):
+            work = f"{data.name}, {kind}, recall {recall}"
+            session.compare(work, times[our], {peer: times[peer]}, wanted)
+
+
+def exact(session: Session, data: Workload) -> None:
+    ours, scan = indexed(session, data), Items(session, data, "scann")
+    ours.set("pgsieve.recall", 1)
+    scan.set("enable_indexscan", "off")
+    ours.session.require_index("items_v", ours.nearest(), [data.queries[0]])
+    found, scanned = (
+        measure(data, data.true_ids(), partial(items.ids, items.nearest(), data.queries[:count]))
+        for items, count in ((ours, 300), (scan, 10))
+    )
+    if found.recall < 0.9995:  # NumPy's float32 sums may order near ties otherwise
+        raise RuntimeError(f"an exact search had a recall of {found.recall}")
+    session.compare(f"{data.name}, exact", found.seconds, {"sequential scan": scanned.seconds}, 10)
+
+
+def filters(session: Session, data: Workload) -> None:
+    """Both sides have a B-tree on the filter. pgvector gets the better of its two plans."""
+    ours, hnsw = indexed(session, data), scann_peers.hnsw(session, data)
+    btree = Items(session, data, "hnsw")
+    hnsw.db.execute("SET hnsw.iterative_scan = relaxed_order; SET hnsw.max_scan_tuples = 1000000")
+    hnsw.db.execute("SET hnsw.scan_mem_multiplier = 8; SET enable_sort = off")
+    for tenants in (100, 10, 1):
+        truth, statement = data.true_ids(tenants=tenants), ours.nearest(f"WHERE tenant < {tenants}")
+        our = measure(data, truth, partial(ours.ids, statement, data.queries[:300]))
+        unindexed = statement.replace("ORDER BY", "ORDER BY 0 + (").replace("LIMIT", ") LIMIT")
+        sort = partial(btree.ids, unindexed, data.queries[: 300 // tenants + 20])
+        graph = partial(hnsw.ids, statement, data.queries[: min(20 * tenants, 300)])
+        points = sweep(data, truth, efforts(hnsw, "hnsw.ef_search", EF_SEARCH[::2], graph), 0.95)
+        peers = {
+            "B-tree and sort": measure(data, truth, sort).seconds,
+            "HNSW, iterative, recall 0.95": time_at(points, 0.95),
+        }
+        work = f"{data.name}, filter keeps {tenants / TENANTS:.1%}, recall {our.recall:.3f}"
+        session.compare(work, our.seconds, peers, 2)
+
+
+def build(session: Session, data: Workload) -> None:
+    ours, hnsw = Items(session, data, "scann"), scann_peers.hnsw(session, data)
+    reports: list[str] = []
+    ours.db.add_notice_handler(lambda notice: reports.append(notice.message_primary or ""))
+    ours.set("client_min_messages", "debug1")
+    builds: dict[str, list[tuple[float, ...]]] = {"off": [], "on": []}
+    for pruning in ("off", "on") * 2:
+        reports.clear()
+        ours.set("pgsieve.bound_pruning", pruning)
+        whole = ours.build()
+        report = re.search(r"evaluated (\d+) of (\d+) losses in (\S+) s", "\n".join(reports))
+        builds[pruning].append((whole, float(report[3]), int(report[1]) / int(report[2])))
+    (whole, assigning, share), exhaustive = min(builds["on"]), min(builds["off"])
+    is_fashion = data.name == "fashion"
+    session.compare(f"{data.name}, build", whole, {"pgvector HNSW": hnsw.build_once()}, 16)
+    work = f"{data.name}, assignment, {share:.2%} of losses evaluated"
+    session.compare(work, assigning, {"no pruning": exhaustive[1]}, 10 if is_fashion else 3)
+    session.compare(
+        f"{data.name}, build", whole, {"no pruning": exhaustive[0]}, is_fashion * 2 or None
+    )
+    size, theirs = ours.index_bytes(), hnsw.index_bytes()
+    console.print(
+        f"{data.name}, size: {size >> 20} MB, {size / theirs:.0%} of HNSW's {theirs >> 20} MB"
+    )
+
+
+def anisotropy(session: Session) -> None:
+    """The work that reaches a recall, with ScaNN's loss and with the plain squared error."""
+    table = Table("set", "loss", "recall", "codes scanned", "rows rescored", "time, batch")
+    for data in map(workload, ("text", "text768")):
+        items = Items(session, data, "scann")
+        for loss, setting in (("plain", "off"), ("anisotropic", "on")):
+            items.set("pgsieve.anisotropic_loss", setting)
+            items.build()
+            columns: list[list[Point]] = [[], [], []]
+            batch = partial(items.batch, data.queries)
+            for one in efforts(items, "pgsieve.recall", RECALLS[2:], batch):
+                point = measure(data, data.true_ids(), one)
+                counts = (
+                    "SELECT candidates / searches, rechecked / searches FROM pgsieve_last_scan()"
+                )
+                costs = (*items.session.fetch(counts)[0], point.seconds)
+                for column, cost in zip(columns, costs, strict=True):
+                    column.append(Point(point.recall, cost))
+            for recall in (0.95, 0.99):
+                codes, rescored, taken = (time_at(column, recall) for column in columns)
+                cells = (f"{codes:,.0f}", f"{rescored:,.0f}", show_time(taken))
+                table.add_row(data.name, loss, str(recall), *cells)
+    console.print(table)
+
+
+def calibration(session: Session) -> None:
+    """The miss rate measured, over the one asked for. It must not exceed 1.4."""
+    words = replace(workload("text"), name="words", queries=datasets.load("words")["queries"])
+    asked, limits = (0.9, 0.95, 0.99), (1, 10, 100, 1000)
+    table = Table("queries", *(f"k = {k}" for k in limits), title=f"Recalls of {asked}")
+    for data in (*map(workload, METRICS), words):
+        items = indexed(session, workload("text") if data is words else data)
+        truth, cells = data.true_ids(1000), []
+        for k in limits:
+            batch = partial(items.batch, data.queries[: 100_000 // k], k)
+            found = [one() for one in efforts(items, "pgsieve.recall", asked, batch)]
+            misses = np.array([1 - data.recall(ids, truth[:, :k]) for ids in found])
+            cells.append(", ".join(f"{ratio:.2f}" for ratio in misses / (1 - np.array(asked))))
+        table.add_row(data.name, *cells)
+    console.print(table)
+
+
+def inserts(session: Session) -> None:
+    """COPY into an index that starts empty, and then one row for each transaction."""
+    data, copied, single = workload("text"), 20_000, 2000
+    times, slowest = {}, {}
+    for method in ("scann", "hnsw"):
+        items = Items(session, replace(data, name="inserts", base=data.base[:0]), method)
+        items.build()
+        items.set("synchronous_commit", "off")  # or the disk would be what is timed
+        times[method] = seconds(partial(copy_vectors, items.db, "items", data.base[:copied]))
+        insert = partial(items.db.execute, "INSERT INTO items VALUES (%s, 0, %b)", prepare=True)
+        each = [seconds(partial(insert, [i, data.base[i]])) for i in range(copied, copied + single)]
+        slowest[method] = statistics.quantiles(each, n=100)[-1]
+        items.db.execute("DROP TABLE items")
+    work = f"text, COPY of {copied:,} rows, each"
+    session.compare(work, times["scann"] / copied, {"pgvector HNSW": times["hnsw"] / copied}, 20)
+    work = "text, one INSERT, 99th percentile"
+    session.compare(work, slowest["scann"], {"pgvector HNSW": slowest["hnsw"]})
+
+
+def for_set(run: Callable[[Session, Workload], None], name: str) -> Case:
+    def case(session: Session) -> None:
+        run(session, workload(name))
+
+    case.__name__ = f"{run.__name__}_{name}"
+    return case
+
+
+CASES = [
+    *(for_set(run, name) for name in METRICS for run in (build, search, exact, filters)),
+    anisotropy,
+    calibration,
+    inserts,
+    scann_shapes.shapes,
+]

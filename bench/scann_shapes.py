@@ -1,0 +1,72 @@
+"""Applications' queries, as they are written and as docs/from-pgvector.md rewrites them."""
+
+from functools import partial
+
+import numpy as np
+from rich.table import Table
+
+from bench import scann_peers
+from bench.harness import Session, console, race, show_time
+from bench.workloads import Items, workload
+
+QUERIES = 100
+NEAREST = "SELECT id, v <#> q AS d FROM items ORDER BY d LIMIT {}"
+WORDS = "SELECT id, rank() OVER (ORDER BY id) AS place FROM items WHERE id < 20"
+FUSED = f"""SELECT id FROM ({{}}) m FULL JOIN ({WORDS}) w USING (id)
+    ORDER BY coalesce(1.0 / (60 + m.place), 0) + coalesce(1.0 / (61 + w.place), 0) DESC
+    LIMIT 10"""
+
+# Each is the body of a function of q, with its rewrite if it has one.
+SHAPES = {
+    "threshold and LIMIT": (
+        "SELECT id FROM items WHERE (v <#> q) * -1 > 0.6 ORDER BY v <#> q LIMIT 10",
+        f"SELECT id FROM ({NEAREST.format(10)}) nearest WHERE d * -1 > 0.6 ORDER BY d",
+    ),
+    "ORDER BY distance, id": ("SELECT id FROM items ORDER BY v <#> q, id LIMIT 10", None),
+    "hybrid, with rank()": (
+        FUSED.format(
+            "SELECT id, rank() OVER (ORDER BY v <#> q) place FROM items ORDER BY v <#> q LIMIT 20"
+        ),
+        FUSED.format(f"SELECT id, rank() OVER (ORDER BY d) AS place FROM ({NEAREST.format(20)}) n"),
+    ),
+    "binary_quantize, 40 re-ranked": (
+        """SELECT id FROM (
+               SELECT id, v FROM items
+               ORDER BY binary_quantize(v)::bit(384) <~> binary_quantize(q) LIMIT 40
+           ) rough ORDER BY v <#> q LIMIT 10""",
+        "SELECT id FROM items ORDER BY v <#> q LIMIT 10",
+    ),
+}
+
+
+def define(items: Items, name: str, body: str) -> partial[list[list[int]]]:
+    items.db.execute(
+        f"""CREATE OR REPLACE FUNCTION {name}(q vector) RETURNS SETOF int STABLE LANGUAGE plpgsql
+            AS $$ BEGIN RETURN QUERY {body}; END $$"""
+    )
+    return partial(items.ids, f"SELECT * FROM {name}(%b)", items.data.queries[:QUERIES])
+
+
+def shapes(session: Session) -> None:
+    """Both sides have their default settings."""
+    data = workload("text")
+    ours, hnsw = Items(session, data, "scann"), scann_peers.hnsw(session, data)
+    ours.build()
+    for items, method in ((ours, "mih"), (hnsw, "hnsw")):
+        key = "(binary_quantize(v)::bit(384)) bit_hamming_ops"
+        items.db.execute(f"CREATE INDEX IF NOT EXISTS items_bits ON items USING {method} ({key})")
+
+    table = Table("shape", "HNSW", "pgsieve", "rewritten", title="Time, and recall")
+    for shape, (written, rewritten) in SHAPES.items():
+        calls = {"HNSW": define(hnsw, "written", written), "ours": define(ours, "written", written)}
+        if rewritten:
+            calls["rewritten"] = define(ours, "rewritten", rewritten)
+        ours.set("pgsieve.recall", 1)
+        truth = calls.get("rewritten", calls["ours"])()
+        ours.db.execute("RESET pgsieve.recall")
+        cells = []
+        for name, taken in race(calls, rounds=3).items():
+            hits = np.concatenate([*map(np.isin, truth, calls[name]())])
+            cells.append(f"{show_time(taken / QUERIES)}, {hits.mean():.3f}")
+        table.add_row(shape, *cells)
+    console.print(table)
