@@ -3,8 +3,10 @@
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import psutil
@@ -61,14 +63,30 @@ class Comparison:
 class Session:
     """One connection to the benchmark's server, which uses one process for each query."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, **settings: object) -> None:
         self.server = server
-        self.db = self.connect()
+        self.db = self.connect(**settings)
         self._comparisons: list[Comparison] = []
 
-    def connect(self) -> psycopg.Connection[tuple[Any, ...]]:
-        options = "-c max_parallel_workers_per_gather=0 -c max_parallel_maintenance_workers=0"
+    def connect(self, **settings: object) -> psycopg.Connection[tuple[Any, ...]]:
+        serial = {"max_parallel_workers_per_gather": 0, "max_parallel_maintenance_workers": 0}
+        options = " ".join(f"-c{name}={value}" for name, value in (serial | settings).items())
         return psycopg.connect(self.server.uri, autocommit=True, options=options)
+
+    @contextmanager
+    def restarted(self, **settings: str) -> Iterator[None]:
+        """Runs the server with these settings for a while. Other connections are lost."""
+
+        def restart(settings: dict[str, str]) -> None:
+            self.server.stop()
+            self.server.start(settings)
+            self.db = self.connect()
+
+        restart(settings)
+        try:
+            yield
+        finally:
+            restart({})
 
     def load(self, table: str, columns: str, rows: Iterable[Sequence[object]]) -> None:
         """Replaces the table, and leaves it vacuumed and checkpointed."""
@@ -100,8 +118,8 @@ class Session:
     def print_summary(self) -> None:
         kernel = self.fetch("SELECT pgsieve_kernel()")[0][0]
         headers = ["work", "pgsieve", "fastest peer", "its time", "ratio", "target"]
-        table = Table(*headers, title=f"One thread, {kernel} kernels")
-        for comparison in self._comparisons:
+        table = Table(*headers, title=f"One thread, {kernel} kernels, worst first")
+        for comparison in sorted(self._comparisons, key=lambda one: one.theirs / one.ours):
             table.add_row(*comparison.cells())
         console.print(table)
 
@@ -125,3 +143,9 @@ def build_and_watch_memory(session: Session, create_index: str) -> tuple[float, 
 
 
 Case = Callable[[Session], None]
+
+
+def named(name: str, run: Callable[..., None], /, **arguments: object) -> Case:
+    case = partial(run, **arguments)
+    case.__name__ = name
+    return case

@@ -212,4 +212,26 @@ def growth(session: Session) -> None:
     console.print(table)
 
 
-CASES = [lsh128, hnsw, uniform, pairs, growth]
+def early_stop(session: Session) -> None:
+    """What pgsieve.candidate_factor saves and costs. Any row as near as the true last counts."""
+    data = datasets.load("lsh128")
+    index_codes(session, data["base"])
+    queries = data["queries"][:200]
+    literals = [list(as_bit_literals(queries))]
+    truth = faiss_peers.flat_index(data["base"]).search(queries, 1000)[0]
+    work = "SELECT probes / searches, (candidates + scanned) / searches FROM pgsieve_last_scan()"
+    table = Table("k", "factor", "recall", "lookups", "codes compared", "time", title="lsh128")
+    for k in (K, 1000):
+        query = NEAREST_BATCH.replace(f"LIMIT {K}", f"LIMIT {k}")
+        for factor in (0, 20, 200):
+            session.db.execute(f"SET pgsieve.candidate_factor = {factor}")
+            found = np.array([row[2] for row in session.fetch(query, literals)]).reshape(-1, k)
+            recall = (found <= truth[:, k - 1 : k]).mean()
+            counts = [f"{count:,}" for count in session.fetch(work)[0]]
+            taken = race({"ours": partial(session.fetch, query, literals)})["ours"] / len(queries)
+            table.add_row(str(k), str(factor), f"{recall:.2f}", *counts, show_time(taken))
+    session.db.execute("RESET pgsieve.candidate_factor")
+    console.print(table)
+
+
+CASES = [lsh128, early_stop, hnsw, uniform, pairs, growth]

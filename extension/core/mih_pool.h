@@ -46,11 +46,13 @@ void hit_list_reserve(HitList *list, size_t count);
 void pool_create(Pool *pool, uint32_t bits);
 void pool_start(Pool *pool, uint32_t floor, uint32_t ceiling, uint64_t wanted);
 
-/* What a stream's first round keeps, and the round after this one. */
-#define FIRST_ROUND_HITS 48
+/* What a stream's rounds keep: 32, 128, 1,280 and so on, a little above the usual limits. */
+#define FIRST_ROUND_HITS 32
 
 static inline uint64_t pool_next_wanted(const Pool *pool) {
-    return 16 * (pool->kept > pool->wanted ? pool->kept : pool->wanted);
+    uint64_t wanted = pool->wanted * (pool->wanted == FIRST_ROUND_HITS ? 4 : 10);
+
+    return wanted > 2 * pool->kept ? wanted : 2 * pool->kept;
 }
 
 static inline bool pool_accepts(const Pool *pool, uint32_t distance) {

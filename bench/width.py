@@ -1,0 +1,96 @@
+"""Many shapes of data and ways of asking, each beside pgvector's best plan at equal recall."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from bench.arena import CODES, VECTORS, Arena, Distances, Kind, Runner, Search, contest
+from bench.harness import Session, named
+from bench.shapes import SHAPES
+
+USUAL_ROWS = 100_000
+MANY_ROWS = 3_000_000
+
+
+def in_a_join(arena: Arena, search: Search, count: int, on: Session | None = None) -> Distances:
+    array_type = "varbit[]" if arena.kind is CODES else "vector[]"
+    statement = f"SELECT ARRAY({search.sql(arena.kind, 'q')}) FROM unnest(%s::{array_type}) q"
+    texts = [parameter.to_text() for parameter in arena.parameters[:count]]
+    return [row[0] for row in (on or arena.own).fetch(statement, [texts])]
+
+
+def by_two_clients(arena: Arena, search: Search, count: int) -> Distances:
+    """Each sends the whole batch, so that the server and not Python is what is shared."""
+    with ThreadPoolExecutor(2) as pool:
+        return next(pool.map(partial(in_a_join, arena, search, count), (arena.own, arena.other)))
+
+
+def through_python() -> Runner:
+    tables = {}
+
+    def run(arena: Arena, search: Search, count: int) -> Distances:
+        if arena.db not in tables:
+            tables[arena.db] = arena.table()
+        return [tables[arena.db].nearest(q, search.k).distances for q in arena.queries[:count]]
+
+    return run
+
+
+def on_new_connections(arena: Arena, search: Search, count: int) -> Distances:
+    """The time includes connecting, which is the same for both sides."""
+    found = []
+    for parameter in arena.parameters[:count]:
+        with arena.session.connect(**arena.settings) as db:
+            rows = db.execute(search.sql(arena.kind, "%s"), [parameter.to_text()])
+            found.append([row[0] for row in rows])
+    return found
+
+
+def shape(session: Session, kind: Kind, name: str) -> None:
+    for rows in (1000, USUAL_ROWS):
+        contest(Arena(session, kind, name, rows))
+
+
+def ways(session: Session, kind: Kind) -> None:
+    arena = Arena(session, kind, "clustered", USUAL_ROWS)
+    contest(arena, "k = 1", Search(1))
+    contest(arena, "k = 1,000", Search(1000))
+    contest(arena, "filter keeps 10%", Search(where="WHERE tenant < 10"))
+    contest(arena, "filter keeps 1%", Search(where="WHERE tenant = 7"))
+    contest(arena, "join", run=in_a_join)
+    contest(arena, "two clients", run=by_two_clients)
+    contest(arena, "new connection", run=on_new_connections)
+    contest(arena, "Python client", our_run=through_python())
+    if session.fetch("SELECT pgsieve_kernel()") == [("avx512",)]:
+        contest(arena, "AVX2 alone", **{"pgsieve.kernel": "avx2"})
+
+
+def partitions(session: Session, kind: Kind) -> None:
+    contest(Arena(session, kind, "clustered", USUAL_ROWS, parts=16), "16 partitions")
+
+
+def wide(session: Session, kind: Kind) -> None:
+    contest(Arena(session, kind, "clustered", 20_000, width=1536), "TOASTed" * (kind is VECTORS))
+
+
+def large(session: Session, kind: Kind) -> None:
+    """HNSW takes most of an hour to build at this size, so it is left out."""
+    arenas = [Arena(session, kind, "clustered", rows) for rows in (MANY_ROWS, USUAL_ROWS)]
+    contest(arenas[0])
+    contest(arenas[0], "Python client", our_run=through_python())
+    with session.restarted(shared_buffers="128MB"):
+        for arena in arenas:
+            arena.reconnect()
+            contest(arena, "shared_buffers 128 MB")
+
+
+CASES = [
+    case
+    for kind in (CODES, VECTORS)
+    for case in (
+        *(named(f"{kind.name}_{name}", shape, kind=kind, name=name) for name in SHAPES),
+        *(
+            named(f"{kind.name}_{r.__name__}", r, kind=kind)
+            for r in (ways, partitions, wide, large)
+        ),
+    )
+]
