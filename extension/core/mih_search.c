@@ -52,6 +52,7 @@ struct MihSearch {
     SourceState *working;
 
     MihQuery query;
+    bool stopped;
     uint64_t candidates;
     uint64_t handed_out;
     Pool pool;
@@ -76,7 +77,9 @@ MihSearch *mih_search_create(uint32_t bits, const MihSource *sources, int source
     for (int i = 0; i < source_count; i++) {
         search->sources[i].source = &sources[i];
         search->sources[i].has_tables = sources[i].layout && sources[i].layout->table_count > 0;
-        search->sources[i].flat_ns = flat_scan_ns(bits, sources[i].rows, sources[i].scans_planes);
+        search->sources[i].flat_ns =
+            sources[i].scan_ns > 0 ? sources[i].scan_ns
+                                   : flat_scan_ns(bits, sources[i].rows, sources[i].scans_planes);
     }
     pool_create(&search->pool, bits);
     hit_list_create(&search->ready);
@@ -109,11 +112,13 @@ static void start_round(MihSearch *search, uint32_t floor, uint64_t wanted) {
 
 void mih_search_start(MihSearch *search, const MihQuery *query) {
     search->query = *query;
+    search->stopped = false;
     search->candidates = search->handed_out = 0;
     search->unchecked_count = 0;
     for (int i = 0; i < search->source_count; i++)
         search->sources[i].scanned = false;
-    start_round(search, 0, query->ordered ? FIRST_ROUND_HITS : 0);
+    start_round(search, 0,
+                query->ordered ? FIRST_ROUND_HITS + 2 * (uint64_t)query->expected_hits : 0);
 }
 
 ALWAYS_INLINE uint32_t ring_of(const Substring *substring, const uint64_t *query,
@@ -252,6 +257,13 @@ void mih_offer_bucket(MihSearch *search, const Probe *probe, uint32_t first_posi
     }
 }
 
+void mih_pass_over(MihSearch *search, const Probe *probe, uint32_t count) {
+    search->work->candidates += count;
+    search->candidates += count;
+    search->working->schedule.tables[probe->table].spent_ns +=
+        ENTRY_WORD_NS * (float)(search->words * count);
+}
+
 static void check_whole_codes(MihSearch *search, bool are_rows) {
     const MihSource *source = search->working->source;
     uint32_t positions[MAX_FETCHED_CODES];
@@ -298,10 +310,11 @@ static void probe_rings(MihSearch *search, uint32_t steps) {
     Schedule *schedule = &state->schedule;
     Probe probes[MAX_PROBES];
     uint32_t keys_of[MAX_TABLES];
+    uint32_t batch_keys = GREATER(state->source->batch_keys, KEYS_WORTH_A_BATCH);
     uint32_t tables = 0, keys = 0;
     int count = 0;
 
-    while (schedule->steps < steps && keys < KEYS_WORTH_A_BATCH && !schedule->exhausted) {
+    while (schedule->steps < steps && keys < batch_keys && !schedule->exhausted) {
         uint32_t table = schedule_cheapest_table(schedule);
         const TableProgress *progress = &schedule->tables[table];
         uint32_t flips = (1U << progress->rings) - 1;
@@ -322,6 +335,10 @@ static void probe_rings(MihSearch *search, uint32_t steps) {
     }
     if (count > 0)
         run_probes(search, probes, count);
+    if (state->source->finish_probes != NULL) {
+        state->source->finish_probes(state->source->context, search);
+        check_whole_codes(search, false);
+    }
 
     for (; tables != 0; tables &= tables - 1) {
         uint32_t table = (uint32_t)__builtin_ctz(tables);
@@ -370,8 +387,21 @@ static void scan_source(MihSearch *search) {
     state->bound = NO_DISTANCE;
 }
 
+/* The bound to work towards. */
+static uint32_t next_goal(const MihSearch *search, const SourceState *state) {
+    const Pool *pool = &search->pool;
+    uint32_t goal = pool->nearest;
+
+    if (search->query.ordered && search->query.expected_hits > 0) {
+        uint64_t rank = GREATER(search->query.expected_hits, pool->taken * 3 / 2 + 1);
+
+        goal = GREATER(pool_distance_of(pool, rank), state->bound) + 1;
+    }
+    return LESSER(goal, pool->ceiling + 1);
+}
+
 static void advance(MihSearch *search, SourceState *state) {
-    uint32_t goal = LESSER(search->pool.nearest, search->pool.ceiling + 1);
+    uint32_t goal = next_goal(search, state);
 
     search->working = state;
     if (should_scan(search, state, goal)) {
@@ -394,7 +424,13 @@ static void take_ready_hits(MihSearch *search, uint32_t bound) {
     const MihQuery *query = &search->query;
     uint64_t earned = query->candidate_factor ? search->candidates / query->candidate_factor : 0;
 
-    pool_take(&search->pool, query->ordered ? bound : NO_DISTANCE, UINT64_MAX, &search->ready);
+    /* More codes may yet turn up at the bound itself. */
+    bool awaits_ties = query->ordered && query->expected_hits > 0;
+
+    search->ready.count = 0;
+    if (!awaits_ties || bound > 0)
+        pool_take(&search->pool, query->ordered ? bound - awaits_ties : NO_DISTANCE, UINT64_MAX,
+                  &search->ready);
 
     /* With a bound of 0, some source has not been looked at yet. */
     if (search->ready.count == 0 && earned > search->handed_out && bound > 0)
@@ -402,10 +438,14 @@ static void take_ready_hits(MihSearch *search, uint32_t bound) {
     search->handed_out += search->ready.count;
 }
 
+void mih_search_stop(MihSearch *search) {
+    search->stopped = true;
+}
+
 size_t mih_search_next(MihSearch *search, const MihHit **hits) {
     const Pool *pool = &search->pool;
 
-    for (;;) {
+    while (!search->stopped) {
         SourceState *lowest = lowest_bound(search);
 
         take_ready_hits(search, lowest->bound);
@@ -418,6 +458,7 @@ size_t mih_search_next(MihSearch *search, const MihHit **hits) {
         else if (pool->ceiling < search->query.radius)
             start_round(search, pool->ceiling + 1, pool_next_wanted(pool));
         else
-            return 0;
+            break;
     }
+    return 0;
 }
