@@ -10,7 +10,8 @@ RUN apt-get update \
 FROM base AS build
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates gcc libc6-dev libfabric-dev "postgresql-server-dev-$PG_MAJOR" python3-venv
+        ca-certificates gcc libc6-dev libfabric-dev libpq-dev python3-venv \
+        "postgresql-server-dev-$PG_MAJOR"
 ENV PG_CONFIG=/usr/lib/postgresql/$PG_MAJOR/bin/pg_config
 COPY . /source
 RUN python3 -m venv /venv \

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import faults
+from fleets import fleet, images, shard_servers  # noqa: F401
 from other_servers import (
     OLDER_VERSIONS,
     Connectable,

@@ -206,10 +206,11 @@ def test_the_last_scan_shows_its_work_to_its_own_session(db, connect, subject):
 
 
 def test_every_object_has_a_comment(db):
+    db.execute("CREATE EXTENSION pgsieve_rdma")
     members = """SELECT pg_describe_object(classid, objid, 0),
                         obj_description(objid, classid::regclass::name)
                  FROM pg_depend
-                 WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pgsieve')
+                 WHERE refobjid IN (SELECT oid FROM pg_extension WHERE extname ~ '^pgsieve')
                    AND deptype = 'e' AND NOT EXISTS ( -- array types and the types of views
                        SELECT FROM pg_type WHERE oid = objid AND (typelem <> 0 OR typrelid <> 0))"""
     comments = dict(db.execute(members).fetchall())

@@ -60,9 +60,10 @@ def private():
 
 def test_the_wheel_fits_any_python_and_has_no_library_path_of_the_builder(wheel, installed):
     assert re.fullmatch(rf"pgsieve-{VERSION}-py3-none-linux_\w+\.whl", wheel.name)
-    [library] = Path(installed["PYTHONPATH"]).rglob("*.so")
-    dynamic_section = subprocess.check_output(["readelf", "--dynamic", library], text=True)
-    assert not re.search("RPATH|RUNPATH|libpython", dynamic_section)
+    libraries = sorted(Path(installed["PYTHONPATH"]).rglob("*.so"))
+    assert [library.name for library in libraries] == ["pgsieve.so", "pgsieve_rdma.so"]
+    dynamic_sections = subprocess.check_output(["readelf", "--dynamic", *libraries], text=True)
+    assert not re.search("RPATH|RUNPATH|libpython|libfabric", dynamic_sections)
 
 
 def test_the_wheel_is_marked_as_typed(installed):
@@ -104,6 +105,7 @@ def other_pg_config():
             "--bindir": str(postgres.bin_folder),
             "--includedir": str(postgres.client_headers),
             "--includedir-server": str(postgres.server_headers),
+            "--libdir": str(postgres.client_libraries),
             "--pkglibdir": str(root / "lib"),
             "--sharedir": str(root / "share"),
         }
@@ -191,3 +193,16 @@ def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):
     assert files_compiled() == 1
     (sources / "shared.h").write_text("#define N 2\n")
     assert files_compiled() == 2
+
+
+def test_without_libfabric_only_the_core_extension_is_built(tmp_path, monkeypatch):
+    sources = tmp_path / "extension"
+    (sources / "rdma").mkdir(parents=True)
+    (sources / "core.c").write_text("int one(void) { return 1; }\n")
+    (sources / "rdma/fabric.h").write_text("#error not installed\n")  # hides any real one
+    (sources / "rdma/reader.c").write_text("#include <rdma/fabric.h>\n")
+    monkeypatch.setattr(compiler, "_C_SOURCES", sources)
+    monkeypatch.setattr(compiler, "_OBJECT_CACHE", tmp_path / "cache")
+    compiler.build_extension(find_postgres(), tmp_path / "output")
+    built = {path.name for path in (tmp_path / "output").rglob("pgsieve*")}
+    assert built == {"pgsieve.so", "pgsieve.control", f"pgsieve--{VERSION}.sql"}

@@ -1,7 +1,8 @@
 """Builds the extension, for setup.py, the command line and the tests alike.
 
-A built extension is a folder with lib/pgsieve.so and share/extension/pgsieve*, which is the layout
-that dynamic_library_path and extension_control_path expect.
+A built extension is a folder with lib/pgsieve*.so and share/extension/pgsieve*, which is the layout
+that dynamic_library_path and extension_control_path expect. pgsieve_rdma is part of it only where
+the headers of libfabric and libpq are installed.
 """
 
 import hashlib
@@ -37,6 +38,15 @@ else:
     SOURCE_ROOT = _PACKAGE.parent.parent
     _OBJECT_CACHE = SOURCE_ROOT / "build" / "objects"
 _C_SOURCES = SOURCE_ROOT / "extension"
+
+_SOURCES_OF_BOTH = (
+    "core/hamming.c",
+    "core/mih_*.c",
+    "core/planes.c",
+    "core/simd.c",
+    "mih/code.c",
+    "storage/host.c",
+)
 
 _FLAGS = (
     "-O2",
@@ -86,7 +96,7 @@ def build_extension(
             f"the server headers of {postgres.version} are not in {postgres.server_headers}. "
             f"Install them (on Debian: postgresql-server-dev-{postgres.major})."
         )
-    _write_scripts(output / SCRIPTS)
+    _write_scripts("pgsieve", "install", output / SCRIPTS)
     (output / LIBRARIES).mkdir(parents=True, exist_ok=True)
     compiler = [
         *shlex.split(os.environ.get("CC") or "cc"),
@@ -96,47 +106,71 @@ def build_extension(
     ]
     cache = _OBJECT_CACHE / _digest([postgres.version, *compiler])
     cache.mkdir(parents=True, exist_ok=True)
+    rdma = set(_C_SOURCES.glob("rdma/**/*.c"))
+    local = set(_C_SOURCES.rglob("*.c")) - rdma
+    libraries = {"pgsieve": (local, [*link_arguments, "-lm"])}
+    if rdma and _finds_headers(compiler, "rdma/fabric.h", "libpq-fe.h"):
+        _write_scripts("pgsieve_rdma", "rdma", output / SCRIPTS)
+        both = {source for pattern in _SOURCES_OF_BOTH for source in _C_SOURCES.glob(pattern)}
+        # libfabric is not linked: the library loads it on first use.
+        libraries["pgsieve_rdma"] = (rdma | both, [f"-L{postgres.client_libraries}", "-lpq", "-lm"])
     with FileLock(cache / "lock"):
-        objects = _update_objects(compiler, cache)
-        library = output / LIBRARIES / "pgsieve.so"
-        run(
-            [*compiler, "-shared", "-o", library, *objects, *link_arguments, "-lm"],
-            "could not link the extension",
-        )
+        objects = _update_objects(compiler, cache, local | rdma if len(libraries) > 1 else local)
+        for name, (sources, flags) in libraries.items():
+            parts = [objects[source] for source in sorted(sources)]
+            library = output / LIBRARIES / f"{name}.so"
+            run([*compiler, "-shared", "-o", library, *parts, *flags], f"could not link {name}")
 
 
-def _write_scripts(folder: Path) -> None:
+def _finds_headers(compiler: list[str], *headers: str) -> bool:
+    includes = [f"-include{header}" for header in headers]
+    try:
+        run([*compiler, *includes, "-fsyntax-only", "-xc", os.devnull], "a header is missing")
+    except PgsieveError:
+        return False
+    return True
+
+
+def _write_scripts(extension: str, parts_folder: str, folder: Path) -> None:
     sql = SOURCE_ROOT / "sql"
-    control = sql / "pgsieve.control"
+    control = sql / f"{extension}.control"
     folder.mkdir(parents=True, exist_ok=True)
-    for file in [control, *sql.glob("pgsieve--*--*.sql")]:
+    for file in [control, *sql.glob(f"{extension}--*--*.sql")]:
         shutil.copyfile(file, folder / file.name)
-    parts = [part.read_bytes() for part in sorted(sql.glob("install/*.sql"))]
-    (folder / f"pgsieve--{default_version(control)}.sql").write_bytes(b"\n".join(parts))
+    parts = [part.read_bytes() for part in sorted(sql.glob(f"{parts_folder}/*.sql"))]
+    (folder / f"{extension}--{default_version(control)}.sql").write_bytes(b"\n".join(parts))
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
+def _is_rdma(file: Path) -> bool:
+    return file.is_relative_to(_C_SOURCES / "rdma")
+
+
 def _object_names() -> dict[Path, str]:
     """Names each source's object after its inputs. File times mislead after a pip upgrade."""
     headers = sorted([*_C_SOURCES.rglob("*.h"), *_C_SOURCES.rglob("*.inc")])
-    shared = _digest([(header, header.read_bytes()) for header in headers])
+    contents = [(header, header.read_bytes()) for header in headers]
+    rdma = _digest(contents)
+    local = _digest([item for item in contents if not _is_rdma(item[0])])
     return {
         source: f"{source.stem}-{_digest([shared, source, source.read_bytes()])}.o"
         for source in sorted(_C_SOURCES.rglob("*.c"))
+        for shared in [rdma if _is_rdma(source) else local]
     }
 
 
-def _update_objects(compiler: list[str], cache: Path) -> list[Path]:
+def _update_objects(compiler: list[str], cache: Path, sources: set[Path]) -> dict[Path, Path]:
     names = _object_names()
     for outdated in cache.glob("*.o"):
         if outdated.name not in names.values():
             outdated.unlink()
-    missing = [source for source, name in names.items() if not (cache / name).exists()]
+    objects = {source: cache / name for source, name in names.items() if source in sources}
+    missing = [source for source, built in objects.items() if not built.exists()]
     if not missing:
-        return [cache / name for name in names.values()]
+        return objects
 
     def compile_source(source: Path) -> str:
         partial = cache / f"partial-{names[source]}"
@@ -152,7 +186,7 @@ def _update_objects(compiler: list[str], cache: Path) -> list[Path]:
         for warnings in pool.map(compile_source, missing):
             console.print(warnings, end="")
             advance(1)
-    return _update_objects(compiler, cache)
+    return _update_objects(compiler, cache, sources)
 
 
 if __name__ == "__main__":

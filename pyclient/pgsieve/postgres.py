@@ -30,6 +30,7 @@ class Postgres:
     bin_folder: Path
     client_headers: Path
     server_headers: Path
+    client_libraries: Path
     library_folder: Path
     extension_folder: Path
 
@@ -40,6 +41,7 @@ class Postgres:
             "bindir",
             "includedir",
             "includedir-server",
+            "libdir",
             "pkglibdir",
             "sharedir",
         ]
@@ -48,13 +50,14 @@ class Postgres:
         version = len(answers) == len(questions) and re.match(r"PostgreSQL (\d+)\S*", answers[0])
         if not version:
             raise PgsieveError(f"{failure}: it reports no PostgreSQL version and folders")
-        programs, client_headers, server_headers, libraries, share = map(Path, answers[1:])
+        programs, client_headers, server_headers, libpq, libraries, share = map(Path, answers[1:])
         return cls(
             version=version[0],
             major=int(version[1]),
             bin_folder=programs,
             client_headers=client_headers,
             server_headers=server_headers,
+            client_libraries=libpq,
             library_folder=libraries,
             extension_folder=share / "extension",
         )

@@ -15,7 +15,7 @@ from pgsieve.postgres import Postgres
 from pgsieve.programs import run
 from pgsieve.progress import step
 
-PACKAGES = ("postgresql=18", "pgvector>=0.8.1")
+PACKAGES = ("postgresql=18", "pgvector>=0.8.1", "libfabric=1.22.0")
 
 
 def find_postgres() -> Postgres:

@@ -1,0 +1,150 @@
+/*
+ * lease.c: the handshake that lets a coordinator read a mirror.
+ *
+ * Those reads pass by SQL's privileges. So a lease goes only to a role that could select every key
+ * and code anyway, and it is short.
+ */
+#include "rdma/transport.h"
+
+#include "access/xlog.h"
+#include "common/ip.h"
+#include "funcapi.h"
+#include "libpq/libpq-be.h"
+#include "miscadmin.h"
+#include "postmaster/postmaster.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+#include "utils/timestamp.h"
+#include "utils/varlena.h"
+
+#include "rdma/shard/mirror.h"
+#include "rdma/shard/registry.h"
+
+#define LOOPBACK "127.0.0.1"
+
+enum {
+    REFUSAL,
+    TICKET,
+    PROVIDER,
+    ADDRESS,
+    PORT,
+    MILLISECONDS,
+    LAYOUT_ID,
+    COLUMNS
+};
+
+static void as_text(const struct sockaddr_storage *address, socklen_t length, char *text) {
+    if (pg_getnameinfo_all(address, (int)length, text, ADDRESS_BYTES, NULL, 0, NI_NUMERICHOST) != 0)
+        elog(ERROR, "could not format an address");
+}
+
+/* One that PostgreSQL listens on: the one that this session came in by, or else the first. */
+static void choose_address(char *address) {
+    struct addrinfo hint = {.ai_socktype = SOCK_STREAM}, *found = NULL;
+    List *names = NIL;
+
+    if (MyProcPort != NULL && MyProcPort->laddr.addr.ss_family != AF_UNIX) {
+        as_text(&MyProcPort->laddr.addr, MyProcPort->laddr.salen, address);
+        return;
+    }
+    strlcpy(address, LOOPBACK, ADDRESS_BYTES);
+    if (!SplitGUCList(pstrdup(ListenAddresses), ',', &names) || names == NIL ||
+        strcmp(linitial(names), "*") == 0 || strcmp(linitial(names), "0.0.0.0") == 0)
+        return;
+    if (strcmp(linitial(names), "::") == 0) {
+        strlcpy(address, "::1", ADDRESS_BYTES);
+    } else if (pg_getaddrinfo_all(linitial(names), NULL, &hint, &found) == 0) {
+        as_text((struct sockaddr_storage *)found->ai_addr, found->ai_addrlen, address);
+        pg_freeaddrinfo_all(hint.ai_family, found);
+    }
+}
+
+static ListenerOrder find_listener(const char *wish) {
+    ListenerOrder order = {LISTENER_FAILED};
+    char address[ADDRESS_BYTES];
+
+    fabric_load(); /* here, where an error reaches the coordinator */
+    choose_address(address);
+    if (strcmp(wish, "tcp") != 0)
+        order = order_listener(PROVIDER_VERBS, address);
+    if (order.state != LISTENER_OPEN && strcmp(wish, "verbs") != 0)
+        order = order_listener(PROVIDER_TCP, address);
+    if (order.state != LISTENER_OPEN)
+        ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+                errmsg("could not listen by %s on address \"%s\": %s",
+                       provider_name(order.provider), address, order.failure));
+    return order;
+}
+
+static const char *refusal_for_role(Oid table) {
+    if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+        return psprintf("permission denied: reading buckets takes SELECT on all of table \"%s\"",
+                        get_rel_name(table));
+    if (check_enable_rls(table, InvalidOid, true) == RLS_ENABLED)
+        return psprintf("permission denied: reading buckets would pass by the row security of "
+                        "table \"%s\"",
+                        get_rel_name(table));
+    return NULL;
+}
+
+/* Returns false if there is no mirror to be had just now. */
+static bool issue_ticket(Oid oid, Ticket *ticket, uint64 *layout_id) {
+    dsm_segment *segment;
+    ShardTable *table;
+
+    /* This mode keeps the layout from changing, and holds up no writer. */
+    lock_log(oid, AccessShareLock);
+    table = read_shard_table(oid, true);
+    segment = table->complete ? mirror_attach(oid) : NULL;
+    if (table->complete && segment == NULL) {
+        lock_log(oid, ShareLock);
+        mirror_load(table, false);
+        unlock_log(oid, ShareLock);
+        segment = mirror_attach(oid);
+    }
+    unlock_log(oid, AccessShareLock);
+    if (segment == NULL)
+        return false;
+
+    *layout_id = table->placement.id;
+    *ticket =
+        (Ticket){dsm_segment_handle(segment), ((MirrorState *)dsm_segment_address(segment))->epoch,
+                 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), lease_ms)};
+    dsm_detach(segment);
+    sign_ticket(ticket);
+    return true;
+}
+
+/* A refusal is a value and not an error, so that the coordinator's transaction can go on. */
+PG_FUNCTION_INFO_V1(pgsieve_shard_lease);
+Datum pgsieve_shard_lease(PG_FUNCTION_ARGS) {
+    const char *refusal = refusal_for_role(PG_GETARG_OID(0));
+    Datum values[COLUMNS] = {0};
+    bool nulls[COLUMNS];
+    TupleDesc shape;
+
+    memset(nulls, true, sizeof(nulls));
+    if (refusal != NULL) {
+        values[REFUSAL] = CStringGetTextDatum(refusal);
+        nulls[REFUSAL] = false;
+    } else if (!RecoveryInProgress()) { /* replay would not reach a mirror */
+        ListenerOrder listener = find_listener(text_to_cstring(PG_GETARG_TEXT_PP(1)));
+        uint64 layout_id;
+        Ticket ticket;
+
+        if (issue_ticket(PG_GETARG_OID(0), &ticket, &layout_id)) {
+            values[TICKET] =
+                PointerGetDatum(cstring_to_text_with_len((const char *)&ticket, sizeof(ticket)));
+            values[PROVIDER] = CStringGetTextDatum(provider_name(listener.provider));
+            values[ADDRESS] = CStringGetTextDatum(listener.address);
+            values[PORT] = Int32GetDatum(listener.port);
+            values[MILLISECONDS] = Int32GetDatum(lease_ms);
+            values[LAYOUT_ID] = UInt64GetDatum(layout_id);
+            memset(nulls + TICKET, false, COLUMNS - TICKET);
+        }
+    }
+    get_call_result_type(fcinfo, NULL, &shape);
+    PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(shape, values, nulls)));
+}

@@ -1,0 +1,114 @@
+/*
+ * registry.c: a shard's shared state, tickets, and orders to its worker.
+ */
+#include "rdma/shard/registry.h"
+
+#include "common/hmac.h"
+#include "common/sha2.h"
+#include "miscadmin.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#define LAUNCH_PATIENCE_MS 2000
+#define ORDER_PATIENCE_MS 30000
+
+Registry *shard_registry(void) {
+    static Registry *attached;
+
+    if (attached == NULL) {
+        Registry *registry = attach_shared("pgsieve_rdma shard", sizeof(Registry));
+
+        LWLockAcquire(&registry->lock, LW_EXCLUSIVE);
+        if (!registry->has_secret && !pg_strong_random(registry->secret, sizeof(registry->secret)))
+            elog(ERROR, "could not generate a secret");
+        registry->has_secret = true;
+        LWLockRelease(&registry->lock);
+        attached = registry;
+    }
+    return attached;
+}
+
+void sign_ticket(Ticket *ticket) {
+    const Registry *registry = shard_registry();
+    pg_hmac_ctx *hmac = pg_hmac_create(PG_SHA256);
+    uint8 digest[PG_SHA256_DIGEST_LENGTH];
+
+    if (hmac == NULL || pg_hmac_init(hmac, registry->secret, sizeof(registry->secret)) < 0 ||
+        pg_hmac_update(hmac, (const uint8 *)ticket, offsetof(Ticket, signature)) < 0 ||
+        pg_hmac_final(hmac, digest, sizeof(digest)) < 0)
+        elog(ERROR, "could not sign a ticket: %s", pg_hmac_error(hmac));
+    pg_hmac_free(hmac);
+    memcpy(ticket->signature, digest, sizeof(ticket->signature));
+}
+
+bool is_valid_ticket(const Ticket *ticket) {
+    Ticket expected = *ticket;
+    uint8 difference = 0;
+
+    sign_ticket(&expected);
+    for (size_t i = 0; i < sizeof(ticket->signature); i++) /* in constant time */
+        difference |= expected.signature[i] ^ ticket->signature[i];
+    return difference == 0 && ticket->expiry > GetCurrentTimestamp();
+}
+
+/* These two need the registry locked. */
+static ListenerOrder *find_order(Registry *registry, Provider provider, const char *address) {
+    ListenerOrder *unused = NULL;
+
+    for (int i = 0; i < MAX_LISTENERS; i++) {
+        ListenerOrder *order = &registry->listeners[i];
+
+        if (order->state == LISTENER_UNUSED)
+            unused = order;
+        else if (order->provider == provider && strcmp(order->address, address) == 0)
+            return order;
+    }
+    if (unused == NULL)
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                errmsg("cannot serve mirrors on more than %d addresses", MAX_LISTENERS));
+    *unused = (ListenerOrder){LISTENER_WANTED, provider};
+    strlcpy(unused->address, address, ADDRESS_BYTES);
+    return unused;
+}
+
+static void wake_worker(Registry *registry) {
+    TimestampTz now = GetCurrentTimestamp();
+
+    if (registry->worker != NULL) {
+        SetLatch(registry->worker);
+    } else if (TimestampDifferenceExceeds(registry->worker_launched, now, LAUNCH_PATIENCE_MS)) {
+        if (!start_worker("pgsieve_serve_mirrors", "pgsieve mirror server", 0, NULL))
+            ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+                    errmsg("could not start the worker that serves mirrors"),
+                    errhint("Raise max_worker_processes on the shard."));
+        registry->worker_launched = now;
+    }
+}
+
+ListenerOrder order_listener(Provider provider, const char *address) {
+    Registry *registry = shard_registry();
+    TimestampTz start = GetCurrentTimestamp();
+
+    for (bool first = true;; first = false) {
+        ListenerOrder *order, outcome;
+
+        LWLockAcquire(&registry->lock, LW_EXCLUSIVE);
+        order = find_order(registry, provider, address);
+        if (first && order->state == LISTENER_FAILED)
+            order->state = LISTENER_WANTED;
+        if (order->state == LISTENER_WANTED)
+            wake_worker(registry);
+        outcome = *order;
+        LWLockRelease(&registry->lock);
+        if (outcome.state != LISTENER_WANTED)
+            return outcome;
+
+        if (TimestampDifferenceExceeds(start, GetCurrentTimestamp(), ORDER_PATIENCE_MS))
+            ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+                    errmsg("the worker that serves mirrors does not answer"));
+        (void)WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 2,
+                        PG_WAIT_EXTENSION);
+        ResetLatch(MyLatch);
+        CHECK_FOR_INTERRUPTS();
+    }
+}

@@ -1,0 +1,45 @@
+/*
+ * options.h: what the options of servers, user mappings and foreign tables say.
+ */
+#ifndef PGSIEVE_RDMA_WRAPPER_OPTIONS_H
+#define PGSIEVE_RDMA_WRAPPER_OPTIONS_H
+
+#include "postgres.h"
+
+#include "foreign/foreign.h"
+#include "utils/rel.h"
+
+typedef struct Column {
+    AttrNumber number;
+    Oid type; /* never a domain */
+    const char *name;
+} Column;
+
+/* A foreign table of ours. */
+typedef struct Sharded {
+    Oid oid;
+    Oid server;
+    const char *name;
+    const char *schema;      /* on the shards */
+    const char *remote_name; /* qualified and quoted */
+    Column key;
+    Column code;
+    uint32 bits;
+} Sharded;
+
+bool is_sharded(Relation table);
+Sharded *read_sharded(Relation table);
+
+/* NULL if it is not among the options. */
+const char *option_value(List *options, const char *name);
+
+/* For each of the server's shards, a list of libpq's options as DefElems. */
+List *read_shard_addresses(const ForeignServer *server);
+
+/* False for a column that is dropped or computed on reading. */
+bool is_stored_column(Form_pg_attribute column);
+
+/* The type that a column has on the shards. */
+char *remote_type_name(Form_pg_attribute column);
+
+#endif

@@ -1,0 +1,39 @@
+/*
+ * roster.h: what a table's shards say about themselves, kept for a few seconds.
+ */
+#ifndef PGSIEVE_RDMA_WRAPPER_ROSTER_H
+#define PGSIEVE_RDMA_WRAPPER_ROSTER_H
+
+#include "rdma/wrapper/fleet.h"
+#include "rdma/wrapper/options.h"
+
+typedef struct Roster {
+    Fleet *fleet;
+    const char *remote_name;
+    const char *literal; /* of that name, as a regclass */
+    int64 valid_until;
+    NameData key_column;
+    NameData code_column;
+
+    int64 table_id;
+    int64 rows; /* an estimate */
+    int64 layout_rows;
+    bool settled; /* all shards have the same layout, and all of its entries */
+    Placement *placements[MAX_SHARDS];
+
+    struct Mirrors *mirrors; /* NULL until buckets are read */
+} Roster;
+
+/* Raises an error unless the server's shards are this table's, in their order. */
+Roster *roster_for(Fleet *fleet, const Sharded *table);
+
+/* Asks the shards again now. */
+void roster_refresh(Roster *roster);
+
+/* Has the next roster_for ask again. */
+void roster_expire(Fleet *fleet, const Sharded *table);
+
+/* A condition that raises an error on the shard if it has another place by now. */
+char *place_condition(const Roster *roster, int shard);
+
+#endif

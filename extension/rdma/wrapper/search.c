@@ -1,0 +1,95 @@
+/*
+ * search.c: joining the two routes into one stream in which each row comes once, in order.
+ */
+#include "rdma/wrapper/search.h"
+
+#include "utils/builtins.h"
+
+#include "rdma/wrapper/bucket_route.h"
+#include "rdma/wrapper/home_route.h"
+
+struct Search {
+    Request *request;
+    BucketRoute *buckets;
+    HomeRoute *homes;
+    KeySet *returned;
+    uint32 distance; /* of the last row returned */
+};
+
+char *digest_sql(const Sharded *table) {
+    return psprintf(is_integer_key(table->key.type) ? "%s" : "pgsieve_key_digest(%s)",
+                    quote_identifier(table->key.name));
+}
+
+char *distance_sql(const Request *request) {
+    return psprintf("%s <~> $%d", quote_identifier(request->table->code.name),
+                    request->arguments.count);
+}
+
+char *select_sql(const Request *request, int shard) {
+    const Sharded *table = request->table;
+
+    return psprintf("SELECT %s, %s, %s%s FROM %s WHERE %s%s", quote_identifier(table->key.name),
+                    is_integer_key(table->key.type) ? "NULL" : digest_sql(table),
+                    request->center ? distance_sql(request) : "NULL", request->columns,
+                    table->remote_name, place_condition(request->roster, shard), request->filter);
+}
+
+FoundRow found_row(const Reply *reply, int number) {
+    bool is_far = PQgetisnull(reply->rows, number, DISTANCE_FIELD);
+    int digest_field = PQgetisnull(reply->rows, number, DIGEST_FIELD) ? KEY_FIELD : DIGEST_FIELD;
+
+    return (FoundRow){{is_far ? NULL_DISTANCE : (uint32)reply_number(reply, number, DISTANCE_FIELD),
+                       reply_number(reply, number, digest_field)},
+                      reply,
+                      number,
+                      true};
+}
+
+Search *search_start(Request *request) {
+    Search *search = palloc0(sizeof(Search));
+
+    search->request = request;
+    search->returned = key_set_create();
+    search->buckets = bucket_route_start(request);
+    if (search->buckets == NULL)
+        search->homes = home_route_start(request, false);
+    return search;
+}
+
+static bool next_on_route(Search *search, FoundRow *row) {
+    const Request *request = search->request;
+
+    if (search->homes == NULL) {
+        if (bucket_route_next(search->buckets, row))
+            return true;
+        if (bucket_route_gave_up(search->buckets))
+            search->homes = home_route_start(request, false);
+        else if (request->radius == NO_RADIUS)
+            search->homes = home_route_start(request, true); /* NULL codes come last */
+        else
+            return false;
+    }
+    return home_route_next(search->homes, row);
+}
+
+bool search_next(Search *search, FoundRow *row) {
+    while (next_on_route(search, row)) {
+        const char *key = PQgetvalue(row->reply->rows, row->number, KEY_FIELD);
+
+        /* A nearer row that we have not returned was written since the search began. */
+        if (search->request->ordered && row->rank.distance < search->distance)
+            continue;
+        if (row->may_recur ? key_set_add(search->returned, key)
+                           : !key_set_has(search->returned, key)) {
+            search->distance = row->rank.distance;
+            return true;
+        }
+    }
+    return false;
+}
+
+void search_end(Search *search) {
+    if (search->homes != NULL)
+        home_route_end(search->homes);
+}
