@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_FILES = $(shell find extension tests bench -name '*.[ch]')
 
-.PHONY: demo test soak lint format bench clean
+.PHONY: demo test test-verbs soak lint format bench clean
 .DELETE_ON_ERROR:
 
 demo: .venv/installed
@@ -19,6 +19,9 @@ SEED ?= 1
 soak: .venv/installed-test
 	PGSIEVE_SOAK=$(SOAK) PGSIEVE_SEED=$(SEED) $(BIN)/pytest -m soak $(ARGS)
 	$(BIN)/python tests/soak.py
+
+test-verbs: .venv/installed
+	$(BIN)/python tests/soft_roce.py
 
 bench: .venv/installed-bench
 	$(BIN)/python -m bench $(ARGS)

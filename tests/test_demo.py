@@ -234,3 +234,10 @@ def test_unit_length_is_noticed(save):
 def test_an_unusable_file_of_vectors_is_refused_with_the_cause(save, array, cause):
     with pytest.raises(PgsieveError, match=cause):
         read_vectors(save(array))
+
+
+def test_the_demo_searches_a_table_on_three_shards_and_leaves_nothing_behind(home):
+    output = pgsieve("demo", "--shards", "3").stdout
+    assert len(re.findall(r"buckets +tcp +[1-9]", output)) == 2
+    assert len(re.findall(r"\d +ready +\d+", output)) == 3
+    assert leftovers(home) == []

@@ -141,6 +141,10 @@ def demo(
         Metric | None,
         typer.Option(help="For --vectors. By default cosine if they have unit length, else l2."),
     ] = None,
+    shards: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=16, help="Spread a table over N more servers."),
+    ] = None,
     keep: Annotated[
         bool,
         typer.Option("--keep", help="Leave the result as a new table in your private server."),
@@ -152,6 +156,12 @@ def demo(
     from pgsieve.demo.code_file import read_codes
     from pgsieve.demo.vector_file import read_vectors
 
+    if shards:
+        if codes or vectors or metric or keep:
+            raise typer.BadParameter("it goes with no other option", param_hint="--shards")
+        from pgsieve.demo.shards import show
+
+        return show(shards)
     if codes and vectors:
         raise typer.BadParameter("give either --codes or --vectors")
     if metric and not vectors:
