@@ -1,0 +1,113 @@
+"""Breaks a copy of the source in one place at a time, and checks that a test notices.
+
+Run it with the names of some breakages, or with none for all of them.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# name: (file in extension/, pattern, replacement, the tests that should fail)
+BREAKAGES = {
+    "drop the maintenance lock": (
+        "storage/merge.c",
+        r"(?<=ockPage\()(\S+), META_BLOCK, ExclusiveLock",
+        r"\1, META_BLOCK, ShareLock",
+        "test_races.py -k bring_back",
+    ),
+    "append under a shared lock": (
+        "storage/tail.c",
+        r"meta_lock\(index, BUFFER_LOCK_EXCLUSIVE\)",
+        "meta_lock(index, BUFFER_LOCK_SHARE)",
+        "test_concurrency.py",
+    ),
+    "make inserts wait for vacuum": (
+        "storage/merge.c",
+        r"if \(wait\)",
+        "if (true)",
+        "test_races.py -k never_wait",
+    ),
+    "skip the WAL record of a segment page": (
+        "storage/page.c",
+        r"if \(RelationNeedsWAL\(index\) \|\| ",
+        "if (",
+        "test_crashes.py",
+    ),
+    "lose some tombstones": (
+        "storage/tombstone.c",
+        r"bits\[i / 8\] \|= 1 << i % 8;",
+        "bits[i / 8] |= (i % 64 != 5) << i % 8;",
+        "test_random_sql.py",
+    ),
+    "keep the tail's dead rows": (
+        "am/vacuum.c",
+        r"seal_tail\(&work, count_if_dead, &counting\)",
+        "seal_tail(&work, NULL, NULL)",
+        "test_random_sql.py",
+    ),
+    "reuse pages at once": (
+        "storage/space.c",
+        r"if \(GlobalVisCheckRemovableFullXid\(",
+        "if (true || GlobalVisCheckRemovableFullXid(",
+        "test_races.py -k scan_keeps",
+    ),
+    "never reuse pages": (
+        "storage/space.c",
+        r"if \(GlobalVisCheckRemovableFullXid\(",
+        "if (false && GlobalVisCheckRemovableFullXid(",
+        "test_crashes.py",
+    ),
+    "ignore the stamp of a page": (
+        "storage/page.h",
+        r"unlikely\(stamp->owner != owner \|\| stamp->ordinal != ordinal\)",
+        "stamp == NULL",
+        "test_damage.py",
+    ),
+    "search before row security": (
+        "planner/ball.c",
+        r"!restriction_is_securely_promotable\(clause, index->rel\)",
+        "false",
+        "test_security.py",
+    ),
+    "read a byte past a code": (
+        "mih/code.c",
+        r"memcpy\(words, code_bytes\(code\), \(code->bits \+ 7\) / 8\)",
+        "memcpy(words, code_bytes(code), code->bits / 8 + 1)",
+        "test_fuzzing.py -k mih",
+    ),
+}
+
+
+def first_failure(copy, file, pattern, replacement, tests):
+    path = copy / "extension" / file
+    sound = path.read_text()
+    broken, changes = re.subn(pattern, replacement, sound)
+    assert changes, f"{file} no longer has {pattern}"
+    path.write_text(broken)
+    command = [sys.executable, "-m", "pytest", "-xq", "--timeout=100", *f"tests/{tests}".split()]
+    output = subprocess.run(command, cwd=copy, capture_output=True, text=True, check=False).stdout
+    path.write_text(sound)
+    return re.search(r"^FAILED (.*)", output, re.MULTILINE)
+
+
+def main(names):
+    missed = 0
+    with tempfile.TemporaryDirectory() as name:
+        copy = Path(name)
+        for folder in ("extension", "pyclient", "sql", "tests"):
+            shutil.copytree(ROOT / folder, copy / folder)
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        for breakage in names or BREAKAGES:
+            failure = first_failure(copy, *BREAKAGES[breakage])
+            print(f"{breakage}: {failure[1] if failure else 'NOT NOTICED'}", flush=True)
+            missed += not failure
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
