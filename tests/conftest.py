@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+import psycopg
 import pytest
 
 import faults
@@ -132,14 +133,19 @@ class ServerUnderTest(Server, Connectable):
 
     def catch_up_with(self, primary):
         """Waits until this standby has replayed all that `primary` has done so far."""
-        with primary.connect() as source, self.connect() as replica:
+        with primary.connect() as source:
             # The message flushes WAL that no commit would, such as a vacuum's.
             flush = "SELECT pg_logical_emit_message(false, 'pgsieve', '', flush => true)"
             if source.info.server_version < 170000:  # where only a commit flushes it
                 flush = "SELECT pg_logical_emit_message(true, 'pgsieve', '')"
             position = source.execute(flush).fetchone()
-            replayed = "SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn"
-            wait_until(lambda: replica.execute(replayed, position).fetchone()[0])
+
+        def has_replayed():
+            query = "SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn"
+            with suppress(psycopg.errors.SerializationFailure), self.connect() as replica:
+                return replica.execute(query, position).fetchone()[0]
+
+        wait_until(has_replayed)
 
 
 @pytest.fixture(scope="session")
