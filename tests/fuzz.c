@@ -47,6 +47,10 @@ WRAPPER(void *, palloc_extended, Size bytes, int flags) {
     return fence(__real_palloc_extended(bytes + PADDING, flags), bytes);
 }
 
+WRAPPER(void *, palloc_aligned, Size bytes, Size alignment, int flags) {
+    return fence(__real_palloc_aligned(bytes + PADDING, alignment, flags), bytes);
+}
+
 WRAPPER(void *, MemoryContextAlloc, MemoryContext memory, Size bytes) {
     return fence(__real_MemoryContextAlloc(memory, bytes + PADDING), bytes);
 }

@@ -17,6 +17,8 @@ RANKINGS = [
     "SELECT id, {d} FROM items WHERE {d} <= {radius} ORDER BY 2 LIMIT {k}",
     "SELECT id, {d} FROM items WHERE {d} > {radius} ORDER BY 2 LIMIT {k}",
     "SELECT id, {d} FROM items JOIN probes ON n = tenant WHERE n < 30 ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE {recent} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE {recent} AND (SELECT {k} > 1) ORDER BY 2 LIMIT {k}",
     "SELECT id, {swapped} FROM items ORDER BY 2 LIMIT {k}",
     "WITH top AS MATERIALIZED (SELECT id, {d} FROM items ORDER BY 2 LIMIT {k}) TABLE top",
 ]
@@ -59,6 +61,7 @@ ARRAY_CONDITIONS = ["SELECT id FROM items WHERE key @> ANY (ARRAY[{q}, NULL, {ot
 
 PROBES = 40
 
+_NEWEST = "(SELECT max(id) FROM items)"
 _SCANS = """SELECT sum(pg_stat_get_xact_numscans(indexrelid)) FROM pg_index
             WHERE indrelid = 'items'::regclass AND NOT indisprimary"""
 BY_INDEX = "SET LOCAL enable_seqscan = off"
@@ -117,6 +120,7 @@ class Queries:
             probes=f"(SELECT * FROM probes WHERE n IN ({first}, {first + 1})) p",
             p_d=subject.distance("probe"),
             p_near=subject.near("probe"),
+            recent=f"id BETWEEN {_NEWEST} - {rng.choice([5, 100, 1000])} AND {_NEWEST}",
             k=rng.choice([1, 1, 3, 10, 10, 10, 40, 300]),
             skip=rng.choice([0, 5, 50]),
             tenant=rng.randrange(PROBES),

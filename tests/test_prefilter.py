@@ -57,6 +57,8 @@ def test_every_kind_of_condition_and_limit_gets_its_full_answer(db, items, recal
         "tenant BETWEEN 6 AND 7 AND id % 3 = 0",
         "tenant = (SELECT 7)",
         "tenant = 1000",
+        "tenant = 7 AND now() > '2000-01-01'",
+        "tenant = 7 AND (SELECT false)",
         f"tenant = 7 AND {items.distance(items.vectors[0])} < 0.9",
     ):
         query = items.nearest(items.vectors[0], "LIMIT 500", f"WHERE {where}")
