@@ -95,12 +95,3 @@ def paused(db, events, nth, operation):
         for task in tasks:
             task.result()
     disarm(db)
-
-
-def spread(rng, total, count):
-    """The first and last few of 1 to `total`, where things are published, and some between."""
-    points = range(1, total + 1)
-    ends = max(count // 4, 1)
-    return sorted(
-        {*points[:ends], *points[-ends:], *rng.sample(points, min(count - 2 * ends, total))}
-    )

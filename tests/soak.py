@@ -5,6 +5,7 @@ seconds for each test. Slices add up, so give each its own PGSIEVE_SEED. Run thi
 """
 
 import json
+import math
 import os
 import random
 import time
@@ -12,6 +13,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+
+MOST_PLACES = 400
 
 FORM = os.environ.get("PGSIEVE_SOAK", "")
 SEED = int(os.environ.get("PGSIEVE_SEED") or 1)
@@ -47,6 +50,18 @@ class Run:
         if FORM in ("", "full"):
             return self.counts[what] < (full if FORM else quick)
         return time.monotonic() - self._started < float(FORM)
+
+    def places(self, total, quick, share=1):
+        """Numbers from 1 to `total`: a few, or many, or what fits that share of the slice.
+
+        The first and the last come first, since that is where changes are published.
+        """
+        numbers = list(dict.fromkeys([1, total, *self.rng.sample(range(1, total + 1), total)]))
+        deadline = time.monotonic() + share * self.seconds(quick=math.inf, full=math.inf)
+        for number in numbers[: self.size(quick, MOST_PLACES)]:
+            yield number
+            if time.monotonic() > deadline:
+                return
 
     def record(self):
         if FORM:

@@ -48,7 +48,7 @@ def strike_everywhere(db, subject, run, action, names, is_expected):
     for name in names:
         writer, failures = reset(), 0
         total = faults.count_events(db, events, lambda: operate(name, writer))  # noqa: B023
-        for nth in faults.spread(run.rng, total, run.size(quick=4, full=120)):
+        for nth in run.places(total, quick=3, share=1 / len(names)):
             writer = reset()
             faults.arm(db, events, nth, action)
             try:

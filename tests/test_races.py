@@ -69,7 +69,7 @@ class Stage:
         self.reset()
         total = faults.count_events(self.first, events, operation)
         assert total > 0
-        for nth in faults.spread(self.rng, total, self.run.size(quick=6, full=400)):
+        for nth in self.run.places(total, quick=5):
             self.reset()
             with faults.paused(self.first, events, nth, operation) as meanwhile:
                 yield partial(meanwhile, self.db)
