@@ -29,6 +29,12 @@ static int most_rows_to_list(const RelOptInfo *rel, const IndexPath *filter) {
 static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
                        List *clauses, List *children) {
     CustomScan *scan = makeNode(CustomScan);
+    ListCell *cell;
+
+    /* A condition on no column puts a Result above each scan, and one above ours is enough. */
+    foreach (cell, children)
+        if (IsA(lfirst(cell), Result))
+            lfirst(cell) = outerPlan(lfirst(cell));
 
     /* The ordered scan checks every clause itself. */
     scan->scan.plan.targetlist = targets;
