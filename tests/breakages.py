@@ -3,6 +3,7 @@
 Run it with the names of some breakages, or with none for all of them.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -89,9 +90,11 @@ def first_failure(copy, file, pattern, replacement, tests):
     broken, changes = re.subn(pattern, replacement, sound)
     assert changes, f"{file} no longer has {pattern}"
     path.write_text(broken)
-    command = [sys.executable, "-m", "pytest", "-xq", "--timeout=100", *f"tests/{tests}".split()]
-    output = subprocess.run(command, cwd=copy, capture_output=True, text=True, check=False).stdout
+    command = [sys.executable, "-m", "pytest", "-xq", *f"tests/{tests}".split()]
+    wide = os.environ | {"COLUMNS": "240"}  # so that the summary has room for the reason
+    output = subprocess.run(command, cwd=copy, env=wide, capture_output=True, text=True).stdout
     path.write_text(sound)
+    assert re.search(r"\d+ (passed|failed)", output), output
     return re.search(r"^FAILED (.*)", output, re.MULTILINE)
 
 

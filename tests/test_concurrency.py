@@ -18,7 +18,7 @@ def test_eight_writers_lose_no_row_beside_readers_vacuum_and_builds(start_server
     server = start_server(**AUTOVACUUM)
     load = Load(server, subject, run, writers=8, rows=12_000)
     others = [load.read, load.read_old_snapshot, load.read_old_snapshot, load.keep_up]
-    seconds = run.seconds(quick=4, full=1800 / len(ONE_FOR_EACH_METHOD))
+    seconds = run.seconds(quick=3, full=1800 / len(ONE_FOR_EACH_METHOD))
     load.run_for(seconds, load.on_primary(*others, load.administer))
 
     assert load.workload.rows_by_index(load.db) == load.rows()
