@@ -116,6 +116,17 @@ def test_substrings_keep_correlated_bits_apart(db, rng):
     assert work.scanned == 0 and work.candidates < rows / 50
 
 
+@pytest.mark.parametrize("page_cost", [1.1, 4])
+def test_filter_is_served_by_the_cheaper_of_the_two_indexes(db, rng, page_cost):
+    codes = Codes(db, clustered_bits(rng, 100_000, 128))
+    db.execute("CREATE INDEX by_tenant ON codes ((id % 100)); ANALYZE codes")
+    db.execute(f"SET random_page_cost = {page_cost}")
+    for percent, index in ((1, "by_tenant"), (10, "codes_idx"), (50, "codes_idx")):
+        order = f"ORDER BY {codes.distance_to(codes.matrix[0])} LIMIT 10"
+        plan = support.plan_nodes(db, f"SELECT id FROM codes WHERE id % 100 < {percent} {order}")
+        assert plan[-1]["Index Name"] == index
+
+
 def test_every_kernel_gives_the_same_rows_for_the_same_work(db, rng):
     codes = Codes(db, clustered_bits(rng, 40_000, 256), indexed_after=37_000)
     fastest = value(db, "SELECT pgsieve_kernel()")

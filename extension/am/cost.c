@@ -15,6 +15,11 @@
 /* A sequential scan spends about this long for each cpu_operator_cost that it is charged. */
 #define NS_PER_OPERATOR 10.0
 
+/* Ranking and fetching a row takes about as long as fetching this many in heap order. */
+#define DISCARD_WEIGHT 4
+#define DISCARD_NS 500.0
+#define USUAL_LIMIT 10
+
 /* Beyond any real path, even one that enable_seqscan = off has penalised. */
 #define UNUSABLE_COST 1e30
 
@@ -105,6 +110,21 @@ static double stored_rows(const View *view) {
     return rows;
 }
 
+/*
+ * PostgreSQL spreads the cost of a scan's heap pages evenly over all its rows. But the first rows
+ * of an ordered scan each lie on another page, which matters where a filter discards most of them.
+ */
+static Cost discarding_cost(const PlannerInfo *root, const RelOptInfo *table, double scanned_rows) {
+    double limit = root->limit_tuples > 0 ? root->limit_tuples : USUAL_LIMIT;
+    double discarded = Min(Max(scanned_rows / Max(table->rows, 1) - 1, 0) * limit, scanned_rows);
+    double pages = Max(table->pages, 1);
+
+    if (table->baserestrictinfo == NIL)
+        return 0;
+    return pages * -expm1(-DISCARD_WEIGHT * discarded / pages) * seq_page_cost +
+           discarded * DISCARD_NS / NS_PER_OPERATOR * cpu_operator_cost;
+}
+
 void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
                       Cost *total_cost, Selectivity *selectivity, double *correlation,
                       double *pages) {
@@ -115,6 +135,7 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
     const View *view;
     SearchEstimate estimate;
     double fraction;
+    Cost discarding = 0;
 
     *correlation = 0;
 
@@ -137,10 +158,14 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
     MemoryContextSwitchTo(outer);
     estimate = estimate_path(root, path, view);
     fraction = Min(Max(estimate.matching_rows, 1) / Max(stored_rows(view), 1), 1);
+
+    /* A method that ranks listed rows has the prefilter's path for a selective filter. */
+    if (orderings > 0 && operator_class_of(index)->method->listed_row_ns == NULL)
+        discarding = discarding_cost(root, info->rel, estimate.matching_rows);
     index_close(index, NoLock);
     MemoryContextDelete(scratch);
 
-    *startup_cost = estimate.startup_ns / NS_PER_OPERATOR * cpu_operator_cost +
+    *startup_cost = estimate.startup_ns / NS_PER_OPERATOR * cpu_operator_cost + discarding +
                     index_other_operands_eval_cost(root, path->indexorderbys);
     *total_cost =
         *startup_cost + estimate.matching_rows * cpu_index_tuple_cost +
