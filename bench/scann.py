@@ -12,7 +12,7 @@ from rich.table import Table
 
 from bench import datasets, scann_peers, scann_shapes
 from bench.curves import Point, measure, plot, sweep, time_at
-from bench.harness import Case, Session, console, seconds, show_time
+from bench.harness import Session, console, named, seconds, show_time
 from bench.scann_peers import EF_SEARCH, PROBES, efforts
 from bench.workloads import METRICS, TENANTS, Items, Workload, copy_vectors, workload
 
@@ -186,16 +186,16 @@ def inserts(session: Session) -> None:
     session.compare(work, slowest["scann"], {"pgvector HNSW": slowest["hnsw"]})
 
 
-def for_set(run: Callable[[Session, Workload], None], name: str) -> Case:
-    def case(session: Session) -> None:
-        run(session, workload(name))
-
-    case.__name__ = f"{run.__name__}_{name}"
-    return case
+def on_set(session: Session, run: Callable[[Session, Workload], None], data: str) -> None:
+    run(session, workload(data))
 
 
 CASES = [
-    *(for_set(run, name) for name in METRICS for run in (build, search, exact, filters)),
+    *(
+        named(f"{case.__name__}_{name}", on_set, run=case, data=name)
+        for name in METRICS
+        for case in (build, search, exact, filters)
+    ),
     anisotropy,
     calibration,
     inserts,

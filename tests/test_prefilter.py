@@ -23,9 +23,9 @@ ROWS = 20_000
 
 @pytest.fixture
 def items(db):
-    """Each of 100 tenants has 200 rows."""
+    """Each of 40 tenants has 500 rows."""
     vectors = clustered_vectors(np.random.default_rng(8), ROWS, 32)
-    items = Embeddings(db, vectors, "cosine").load(tenants=np.arange(ROWS) % 100).create_index()
+    items = Embeddings(db, vectors, "cosine").load(tenants=np.arange(ROWS) % 40).create_index()
     db.execute("CREATE INDEX ON items (tenant); SET pgsieve.recall = 1")
     return items
 
@@ -43,8 +43,14 @@ def test_only_the_listed_rows_are_ranked_and_only_the_winners_fetched(db, items)
         db.execute(f"SET pgsieve.recall = {recall}")
         by_prefilter(db, query)
         work = last_scan(db)
-        assert (work.scanned, work.candidates, work.returned) == (200, 0, 10)
+        assert (work.scanned, work.candidates, work.returned) == (500, 0, 10)
     assert "approximate" in str(plan_nodes(db, query))
+
+
+def test_a_handful_of_short_vectors_is_fetched_and_sorted(db, items):
+    db.execute("CREATE INDEX by_id ON items (id)")
+    nodes = plan_nodes(db, items.nearest(items.vectors[0], where="WHERE id < 50"))
+    assert [node["Index Name"] for node in nodes if "Index Name" in node] == ["by_id"]
 
 
 @pytest.mark.parametrize("recall", [1, 0.95])
@@ -56,12 +62,12 @@ def test_every_kind_of_condition_and_limit_gets_its_full_answer(db, items, recal
         "tenant IN (7, 8, NULL)",
         "tenant BETWEEN 6 AND 7 AND id % 3 = 0",
         "tenant = (SELECT 7)",
-        "tenant = 1000",
         "tenant = 7 AND now() > '2000-01-01'",
         "tenant = 7 AND (SELECT false)",
+        "tenant = (SELECT 1000)",
         f"tenant = 7 AND {items.distance(items.vectors[0])} < 0.9",
     ):
-        query = items.nearest(items.vectors[0], "LIMIT 500", f"WHERE {where}")
+        query = items.nearest(items.vectors[0], "LIMIT 1500", f"WHERE {where}")
         assert_same_ranking(db, query, run=by_prefilter)
 
 

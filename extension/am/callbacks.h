@@ -32,8 +32,8 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
                       Cost *total_cost, Selectivity *selectivity, double *correlation,
                       double *pages);
 
-/* For a method that has listed_row_ns. */
-Cost listed_row_cost(Relation index);
+/* Infinite if the index should not rank listed rows. */
+Cost listed_rows_cost(Relation index, double rows);
 
 /* Whether the query is an ORDER BY with a LIMIT and nothing else that relies on the order. */
 bool query_allows_relaxing(const PlannerInfo *root);

@@ -160,7 +160,7 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
     fraction = Min(Max(estimate.matching_rows, 1) / Max(stored_rows(view), 1), 1);
 
     /* A method that ranks listed rows has the prefilter's path for a selective filter. */
-    if (orderings > 0 && operator_class_of(index)->method->listed_row_ns == NULL)
+    if (orderings > 0 && operator_class_of(index)->method->listed_ns == NULL)
         discarding = discarding_cost(root, info->rel, estimate.matching_rows);
     index_close(index, NoLock);
     MemoryContextDelete(scratch);
@@ -175,10 +175,12 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
     *pages = ceil(fraction * info->pages);
 }
 
-Cost listed_row_cost(Relation index) {
+Cost listed_rows_cost(Relation index, double rows) {
+    const Method *method = is_pgsieve_index(index) ? operator_class_of(index)->method : NULL;
     Meta meta;
 
+    if (method == NULL || method->listed_ns == NULL)
+        return INFINITY;
     meta_read(index, &meta);
-    return operator_class_of(index)->method->listed_row_ns(meta.width) / NS_PER_OPERATOR *
-           cpu_operator_cost;
+    return method->listed_ns(meta.width, rows) / NS_PER_OPERATOR * cpu_operator_cost;
 }

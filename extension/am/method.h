@@ -114,8 +114,11 @@ typedef struct Method {
     SearchEstimate (*estimate)(const OperatorClass *operator_class, const Part *part,
                                const PlannedSearch *search);
 
-    /* The time to rank one of SearchQuery's listed rows. NULL if the method ignores the list. */
-    double (*listed_row_ns)(uint32 width);
+    /*
+     * The time to rank so many of SearchQuery's listed rows, or infinity if a sort does it better.
+     * NULL if the method ignores the list.
+     */
+    double (*listed_ns)(uint32 width, double rows);
 } Method;
 
 /* A method applied to one key type and distance. */

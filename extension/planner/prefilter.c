@@ -83,24 +83,22 @@ static IndexPath *tightest_filter(const RelOptInfo *rel) {
     return best;
 }
 
-/* NULL if the ordered scan's index cannot rank listed rows. */
+/* NULL if the ordered scan's index should not rank the listed rows. */
 static Path *make_path(RelOptInfo *rel, IndexPath *ordered, IndexPath *filter) {
     Relation index = index_open(ordered->indexinfo->indexoid, NoLock);
-    bool can_rank = is_pgsieve_index(index) && operator_class_of(index)->method->listed_row_ns;
-    Cost row_cost = can_rank ? listed_row_cost(index) : 0;
-    double listed = clamp_row_est(filter->indexselectivity * rel->tuples);
+    Cost ranking = listed_rows_cost(index, clamp_row_est(filter->indexselectivity * rel->tuples));
     CustomPath *path;
 
     index_close(index, NoLock);
-    if (!can_rank)
+    if (isinf(ranking))
         return NULL;
     path = makeNode(CustomPath);
     path->path = ordered->path;
     path->path.type = T_CustomPath;
     path->path.pathtype = T_CustomScan;
     path->path.parallel_safe &= filter->path.parallel_safe;
-    path->path.startup_cost = filter->indextotalcost + listed * row_cost;
-    path->path.total_cost = filter->path.total_cost + listed * row_cost;
+    path->path.startup_cost = filter->indextotalcost + ranking;
+    path->path.total_cost = filter->path.total_cost + ranking;
     path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
     path->custom_paths = list_make2(ordered, filter);
     path->methods = &path_methods;

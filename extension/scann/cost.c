@@ -16,6 +16,10 @@
 /* Each further row of an ordered scan takes as long as rescoring this many. */
 #define ORDERED_ROW_RESCORES 8
 
+/* Fetching and sorting fewer rows is faster than ranking them, unless their vectors are toasted. */
+#define FEWEST_LISTED_ROWS 180
+#define TOASTED_DIMENSIONS 500
+
 static double copy_ns(uint32 dimensions) {
     return 15 + 0.04 * dimensions;
 }
@@ -28,8 +32,10 @@ static double rescoring_ns(uint32 dimensions) {
     return 100 + 0.1 * dimensions;
 }
 
-double scann_listed_row_ns(uint32 dimensions) {
-    return 50 + 0.06 * dimensions;
+double scann_listed_ns(uint32 dimensions, double rows) {
+    if (rows < FEWEST_LISTED_ROWS && dimensions < TOASTED_DIMENSIONS)
+        return INFINITY;
+    return rows * (50 + 0.06 * dimensions);
 }
 
 static double matching_rows(const Part *part, const Calibration *calibration,

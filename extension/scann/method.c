@@ -31,7 +31,7 @@ static const Method scann = {
     .start_search = scann_start_search,
     .next_matches = scann_next_matches,
     .estimate = scann_estimate,
-    .listed_row_ns = scann_listed_row_ns,
+    .listed_ns = scann_listed_ns,
 };
 
 float *read_padded(Datum value, uint32 *dimensions) {

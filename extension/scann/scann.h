@@ -51,6 +51,6 @@ bool scann_next_matches(void *searcher, Matches *matches);
 
 SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *part,
                               const PlannedSearch *search);
-double scann_listed_row_ns(uint32 dimensions);
+double scann_listed_ns(uint32 dimensions, double rows);
 
 #endif
