@@ -69,10 +69,13 @@ def loaded_table(session: Session, servers: list[Server], codes: np.ndarray) -> 
     table = f"codes_on_{len(servers)}"
     if not exists(session, table):
         create_sharded(session, table, servers)
+    if not session.fetch(f"SELECT id FROM {table} LIMIT 1"):
         copy_in(session, table, as_copy_text(codes))
+    if session.fetch("SELECT obj_description(%s::regclass)", [table]) != [("ready",)]:
         session.db.execute("SELECT pgsieve_vacuum_shards(%s)", [table])
         for server in servers:
             Session(server).db.execute(f"VACUUM ANALYZE {table}")
+        session.db.execute(f"COMMENT ON FOREIGN TABLE {table} IS 'ready'")
     return table
 
 
@@ -130,7 +133,7 @@ def counts(session: Session) -> None:
             add(count, "k = 1,000", nearest(table, 1000))
         table = loaded_table(session, servers, data["base"])
         add(SHARDS, "k = 1,000, 4 a trip", nearest(table, 1000), lookups_per_round_trip=4)
-        memory = "SELECT sum(mirror_bytes) FROM pgsieve_shard_states(%s)"
+        memory = "SELECT sum(mirror_bytes)::float8 FROM pgsieve_shard_states(%s)"
         console.print(report, f"Mirrors: {session.fetch(memory, [table])[0][0] / 1e6:,.0f} MB")
 
 

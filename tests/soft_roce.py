@@ -40,7 +40,7 @@ ip link set lo up; ip link add d0 type dummy; ip address add {address}/24 dev d0
 rdma link add rxe0 type rxe netdev d0
 chmod 666 /dev/infiniband/*; ulimit -l unlimited; cd /mnt
 for port in {port_list}; do
-    cp -a {data} $port
+    mkdir $port; tar -xf {data} -C $port
     echo "host all all {address}/32 trust" > rule; cat $port/pg_hba.conf >> rule
     cat rule > $port/pg_hba.conf
     setpriv --reuid={uid} --regid={gid} --clear-groups postgres -D $port -p $port -k /mnt \\
@@ -160,11 +160,14 @@ def write_script(folder):
         subprocess.run([programs / "psql", "-qXc", create, server.uri], check=True)
     finally:
         server.stop()
+    # One file crosses into the machine far faster than a thousand. Templates are left out.
+    pack = ["tar", "-cf", folder / "data.tar", "--exclude=base/[14]", "-C", server.data_folder, "."]
+    subprocess.run(pack, check=True)
     uris = " ".join(f"postgresql://postgres@{ADDRESS}:{port}/postgres" for port in PORTS)
     (folder / "checks.sql").write_text(CHECKS.format(uris=uris, last_port=PORTS[-1]))
     paths = {
         "bin": programs,
-        "data": server.data_folder,
+        "data": folder / "data.tar",
         "extension": server.folder / "extension",
         "checks": folder / "checks.sql",
     }
