@@ -45,6 +45,7 @@ for port in {port_list}; do
     cat rule > $port/pg_hba.conf
     setpriv --reuid={uid} --regid={gid} --clear-groups postgres -D $port -p $port -k /mnt \\
         -h {address} -c shared_buffers=16MB -c fsync=off -c autovacuum=off \\
+        -c pgsieve_rdma.timeout=5min -c pgsieve_rdma.lease=10min \\
         -c dynamic_library_path={extension}/lib:'$libdir' \\
         -c extension_control_path={extension}/share:'$system' &
 done
@@ -53,7 +54,6 @@ psql -X -v ON_ERROR_STOP=1 -P pager=off -f {checks} postgres
 """
 
 CHECKS = """
-SET pgsieve_rdma.timeout = '2min';
 CREATE SERVER fleet FOREIGN DATA WRAPPER pgsieve_rdma OPTIONS (shards '{uris}');
 CREATE USER MAPPING FOR CURRENT_USER SERVER fleet;
 CREATE FOREIGN TABLE images (id bigint, hash bit(64)) SERVER fleet

@@ -10,7 +10,7 @@
 #include "utils/wait_event.h"
 
 #define LAUNCH_PATIENCE_MS 2000
-#define ORDER_PATIENCE_MS 30000
+#define LONGEST_NAP_MS 256
 
 Registry *shard_registry(void) {
     static Registry *attached;
@@ -89,12 +89,12 @@ ListenerOrder order_listener(Provider provider, const char *address) {
     Registry *registry = shard_registry();
     TimestampTz start = GetCurrentTimestamp();
 
-    for (bool first = true;; first = false) {
+    for (long nap_ms = 1;; nap_ms = Min(2 * nap_ms, LONGEST_NAP_MS)) {
         ListenerOrder *order, outcome;
 
         LWLockAcquire(&registry->lock, LW_EXCLUSIVE);
         order = find_order(registry, provider, address);
-        if (first && order->state == LISTENER_FAILED)
+        if (nap_ms == 1 && order->state == LISTENER_FAILED)
             order->state = LISTENER_WANTED;
         if (order->state == LISTENER_WANTED)
             wake_worker(registry);
@@ -103,10 +103,10 @@ ListenerOrder order_listener(Provider provider, const char *address) {
         if (outcome.state != LISTENER_WANTED)
             return outcome;
 
-        if (TimestampDifferenceExceeds(start, GetCurrentTimestamp(), ORDER_PATIENCE_MS))
+        if (TimestampDifferenceExceeds(start, GetCurrentTimestamp(), timeout_ms))
             ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
                     errmsg("the worker that serves mirrors does not answer"));
-        (void)WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 2,
+        (void)WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap_ms,
                         PG_WAIT_EXTENSION);
         ResetLatch(MyLatch);
         CHECK_FOR_INTERRUPTS();
