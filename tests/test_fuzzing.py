@@ -81,8 +81,8 @@ def examples(target, rng):
     tame = bytes(rng.randrange(192) for _ in range(1000))  # larger bytes give extreme numbers
     rows = [(20, rng.randbytes(200)), (230, tame)]
     return [
-        bytes([variant, size, 60, 0, 40, 9]) + rng.randbytes(2) + body
-        for variant in range(6)
+        bytes([variant, size, width - 1, 0, 40, 9]) + rng.randbytes(2) + body
+        for variant, width in enumerate([61, 61, 61, 64, 64, 64])
         for size, body in rows
     ]
 
