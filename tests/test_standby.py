@@ -1,18 +1,27 @@
 """A streaming standby gives the right answer or SQLSTATE 40001, also across its promotion."""
 
+from itertools import product
+
 import pytest
 from psycopg import errors
 
 from conftest import wait_until
 from load import Load
 from shapes import BY_INDEX, OpenScan, results_of
-from soak import long_form
-from subjects import MIH_BIT, ONE_FOR_EACH_METHOD, for_subjects
+from soak import FORM, long_form
+from subjects import MIH_BIT, ONE_FOR_EACH_METHOD
 from support import by_forced_index, value, verify
 from workload import Workload
 
 # The standby's CPU stands for an older one.
 STANDBY = {"pgsieve.kernel": "plain", "wal_receiver_status_interval": 1}
+
+# The quick form tries each setting with one method.
+with_and_without_feedback = pytest.mark.parametrize(
+    ("subject", "feedback"),
+    list(product(ONE_FOR_EACH_METHOD, [False, True]))[:: 1 if FORM else 3],
+    ids=lambda value: getattr(value, "name", None),
+)
 
 
 def start_pair(start_server, feedback, **settings):
@@ -46,8 +55,7 @@ def on_standby(standby, step):
 
 
 @long_form
-@for_subjects(ONE_FOR_EACH_METHOD)
-@pytest.mark.parametrize("feedback", [True, False])
+@with_and_without_feedback
 def test_standby_under_load_is_right_or_says_40001(start_server, subject, feedback, run):
     primary, standby = start_pair(start_server, feedback)
     load = Load(primary, subject, run, writers=8, rows=8000)
@@ -71,8 +79,7 @@ def test_standby_under_load_is_right_or_says_40001(start_server, subject, feedba
     assert load.workload.rows_by_index(db) == load.rows()
 
 
-@for_subjects(ONE_FOR_EACH_METHOD)
-@pytest.mark.parametrize("feedback", [True, False])
+@with_and_without_feedback
 def test_pages_are_reused_under_a_standbys_scan_only_without_feedback(
     start_server, subject, feedback, run
 ):
