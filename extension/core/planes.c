@@ -132,7 +132,8 @@ void plane_sums_load(PlaneSums *sums, uint32_t lines, uint32_t weight_plane, con
     })
 
 #define DEFINE_ADDER(name, target, vector_bytes)                                                   \
-    target static void name(const PlaneSums *sums, const uint64_t *const *planes) {                \
+    target static void name(const PlaneSums *sums, const uint64_t *const *planes,                  \
+                            const char *const *upcoming) {                                         \
         typedef uint64_t Vector __attribute__((vector_size(vector_bytes), aligned(8)));            \
         enum {                                                                                     \
             PER_LINE = LINE_BYTES / (vector_bytes)                                                 \
@@ -145,6 +146,8 @@ void plane_sums_load(PlaneSums *sums, uint32_t lines, uint32_t weight_plane, con
         for (size_t line = 0; line < lines; line++, line_sums += digits * PER_LINE) {              \
             _Pragma("GCC unroll 8") for (int plane = 0; plane < PLANES_AT_ONCE; plane++)           \
                 __builtin_prefetch(in[plane] + LESSER(line + LINES_AHEAD, lines - 1) * PER_LINE);  \
+            _Pragma("GCC unroll 8") for (int plane = 0; plane < PLANES_AT_ONCE; plane++)           \
+                __builtin_prefetch(upcoming[plane] + line * LINE_BYTES, 0, 2);                     \
             _Pragma("GCC unroll 8") for (size_t part = 0; part < PER_LINE; part++) {               \
                 size_t i = line * PER_LINE + part;                                                 \
                 Vector *sum = line_sums + part;                                                    \
@@ -177,8 +180,10 @@ DEFINE_ADDER(add_avx512, TARGET_AVX512, 64)
 DEFINE_ADDER(add_neon, , 16)
 #endif
 
-void plane_sums_add(PlaneSums *sums, const void *const *planes, uint32_t count) {
-    static void (*const adders[SIMD_LEVELS])(const PlaneSums *, const uint64_t *const *) = {
+void plane_sums_add(PlaneSums *sums, const void *const *planes, uint32_t count,
+                    const char *const *upcoming) {
+    static void (*const adders[SIMD_LEVELS])(const PlaneSums *, const uint64_t *const *,
+                                             const char *const *) = {
         [SIMD_PLAIN] = add_plain,
 #ifdef SIMD_X86
         [SIMD_AVX2] = add_avx2,
@@ -189,10 +194,13 @@ void plane_sums_add(PlaneSums *sums, const void *const *planes, uint32_t count) 
 #endif
     };
     const uint64_t *padded[PLANES_AT_ONCE];
+    const char *ahead[PLANES_AT_ONCE];
 
-    for (uint32_t plane = 0; plane < PLANES_AT_ONCE; plane++)
+    for (uint32_t plane = 0; plane < PLANES_AT_ONCE; plane++) {
         padded[plane] = plane < count ? planes[plane] : sums->zeroes;
-    adders[simd_level](sums, padded);
+        ahead[plane] = upcoming[plane] ? upcoming[plane] : (const char *)sums->zeroes;
+    }
+    adders[simd_level](sums, padded, ahead);
 }
 
 /* Marks the rows whose sum is at least `least`, comparing from the lowest digit up. */

@@ -49,7 +49,10 @@ uint32_t plane_sums_chosen(const PlaneSums *sums, const uint32_t **planes);
 
 /* For each block: load its weight planes, add the chosen ones, then filter. */
 void plane_sums_load(PlaneSums *sums, uint32_t lines, uint32_t weight_plane, const void *plane);
-void plane_sums_add(PlaneSums *sums, const void *const *planes, uint32_t count);
+
+/* Meanwhile prefetches PLANES_AT_ONCE upcoming planes, of which any may be NULL. */
+void plane_sums_add(PlaneSums *sums, const void *const *planes, uint32_t count,
+                    const char *const *upcoming);
 
 /* As hamming_filter, for the LINE_ROWS rows of one line. */
 uint32_t plane_sums_filter(const PlaneSums *sums, uint32_t line, uint32_t limit, NearCode *near);

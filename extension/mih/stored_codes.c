@@ -177,6 +177,7 @@ typedef struct PlaneBlock {
     PlaneSums *sums;
     uint32 lines;
     uint32 first_weight; /* its position among the planes */
+    const char *upcoming[PLANES_AT_ONCE];
 } PlaneBlock;
 
 static void load_weights(void *context, int run, uint32 first, uint32 count, const void *planes) {
@@ -187,8 +188,20 @@ static void load_weights(void *context, int run, uint32 first, uint32 count, con
                         (const char *)planes + (size_t)i * block->lines * LINE_BYTES);
 }
 
-static void add_planes(void *sums, const void *const *planes, int count) {
-    plane_sums_add(sums, planes, count);
+static void add_planes(void *context, const void *const *planes, int count) {
+    const PlaneBlock *block = context;
+
+    plane_sums_add(block->sums, planes, count, block->upcoming);
+}
+
+/* The positions of a block's chosen planes from number `first` on, as many as are added at once. */
+static int list_group(const uint32 *chosen, uint32 chosen_count, uint32 first, uint32 first_plane,
+                      uint32 *positions) {
+    int count = (int)Min(chosen_count - first, PLANES_AT_ONCE);
+
+    for (int i = 0; i < count; i++)
+        positions[i] = first_plane + chosen[first + i];
+    return count;
 }
 
 static void sum_block(const Segment *segment, uint32 number, PlaneSums *sums) {
@@ -203,11 +216,22 @@ static void sum_block(const Segment *segment, uint32 number, PlaneSums *sums) {
                   load_weights, &block);
     for (uint32 done = 0; done < chosen_count; done += PLANES_AT_ONCE) {
         uint32 positions[PLANES_AT_ONCE];
-        int count = (int)Min(chosen_count - done, PLANES_AT_ONCE);
+        bool is_last = done + PLANES_AT_ONCE >= chosen_count;
+        uint32 next_block = first_plane + planes_in_block(bits);
+        int count = 0;
 
-        for (int i = 0; i < count; i++)
-            positions[i] = first_plane + chosen[done + i];
-        segment_visit_together(segment, planes, positions, count, add_planes, sums);
+        /* Memory is the limit, so the next group is on its way while this one is added. */
+        if (!is_last)
+            count = list_group(chosen, chosen_count, done + PLANES_AT_ONCE, first_plane, positions);
+        else if (next_block < planes->count)
+            count = list_group(chosen, chosen_count, 0, next_block, positions);
+        segment_expect(segment, planes, positions, count);
+        for (int i = 0; i < PLANES_AT_ONCE; i++)
+            block.upcoming[i] =
+                i < count ? segment_likely_item(segment, planes, positions[i]) : NULL;
+
+        count = list_group(chosen, chosen_count, done, first_plane, positions);
+        segment_visit_together(segment, planes, positions, count, add_planes, &block);
     }
 }
 

@@ -190,6 +190,14 @@ void segment_prefetch(const Segment *segment, const SegmentArray *array, uint32 
     }
 }
 
+const char *segment_likely_item(const Segment *segment, const SegmentArray *array,
+                                uint32 position) {
+    uint32 per_page = items_per_page(array);
+    Page page = likely_page(segment, &(Span){array->first_page + position / per_page});
+
+    return page ? page_payload(page) + (size_t)(position % per_page) * array->item_bytes : NULL;
+}
+
 typedef struct Copying {
     char *to;
     size_t item_bytes;

@@ -62,6 +62,9 @@ void segment_visit(const Segment *segment, const SegmentArray *array, const Item
 void segment_prefetch(const Segment *segment, const SegmentArray *array, uint32 first,
                       uint32 count);
 
+/* Where an item was last seen, or NULL. It may be gone, so this is only for prefetching. */
+const char *segment_likely_item(const Segment *segment, const SegmentArray *array, uint32 position);
+
 #define MAX_ITEMS_TOGETHER 8
 
 /* Shows `visit` a few items at once, under the same rules. They must each fit a page. */

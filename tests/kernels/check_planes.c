@@ -43,7 +43,7 @@ static void add_block(PlaneSums *sums, const char *block, uint32_t bits, const u
 
         for (uint32_t i = 0; i < together; i++)
             planes[i] = block + chosen[done + i] * PLANE_BYTES;
-        plane_sums_add(sums, planes, together);
+        plane_sums_add(sums, planes, together, (const char *[PLANES_AT_ONCE]){block});
     }
 }
 
