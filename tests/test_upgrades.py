@@ -72,8 +72,8 @@ def assert_indexes_work(db, written, rng):
 
 def build_commit(commit, folder):
     """With that commit's own build code, and unoptimised, which is three times as fast."""
-    if not (SOURCE_ROOT / ".git").exists():
-        pytest.skip("needs the git history")
+    if subprocess.run(["git", "cat-file", "-e", commit], cwd=SOURCE_ROOT).returncode != 0:
+        pytest.skip(f"needs a clone whose history reaches {commit}")
     archive = subprocess.check_output(
         ["git", "archive", commit, "extension", "pyclient", "sql"], cwd=SOURCE_ROOT
     )
