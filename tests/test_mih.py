@@ -167,6 +167,12 @@ class TestCandidateFactor:
         assert 30 <= found < 300
         assert approximate_work < exact_work / 10
 
+    def test_large_limit_saves_work_too(self, db, codes):
+        nearest = f"SELECT id FROM codes ORDER BY {codes.distance_to(codes.matrix[0])} LIMIT 300"
+        assert len(by_index(db, nearest)) == 300
+        work = last_scan(db)
+        assert work.scanned == 0 and 20 * 300 <= work.candidates < 60 * 300
+
     def test_loses_no_row_of_a_stream(self, db, codes):
         nearest = f"SELECT id FROM codes ORDER BY {codes.distance_to(codes.matrix[0])}"
         ids = [row[0] for row in by_forced_index(db, f"{nearest} LIMIT 200000")]

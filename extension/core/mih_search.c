@@ -11,6 +11,9 @@
 #include "core/mih_schedule.h"
 #include "core/simd.h"
 
+/* A round can only end by an exact search, so an approximate one keeps more from the start. */
+#define APPROXIMATE_HITS 1280
+
 /* Small steps are taken together, so that the source has something to prefetch. */
 #define KEYS_WORTH_A_BATCH 64
 
@@ -111,14 +114,15 @@ static void start_round(MihSearch *search, uint32_t floor, uint64_t wanted) {
 }
 
 void mih_search_start(MihSearch *search, const MihQuery *query) {
+    uint64_t usual = query->candidate_factor ? APPROXIMATE_HITS : FIRST_ROUND_HITS;
+
     search->query = *query;
     search->stopped = false;
     search->candidates = search->handed_out = 0;
     search->unchecked_count = 0;
     for (int i = 0; i < search->source_count; i++)
         search->sources[i].scanned = false;
-    start_round(search, 0,
-                query->ordered ? FIRST_ROUND_HITS + 2 * (uint64_t)query->expected_hits : 0);
+    start_round(search, 0, query->ordered ? usual + 2 * (uint64_t)query->expected_hits : 0);
 }
 
 ALWAYS_INLINE uint32_t ring_of(const Substring *substring, const uint64_t *query,
@@ -366,6 +370,10 @@ static bool should_scan(const MihSearch *search, const SourceState *state, uint3
     /* Rings that are crowded for this query can make any estimate wrong. */
     if (state->spent_ns > 2 * state->flat_ns)
         return true;
+
+    /* The hits that are waiting need more candidates, not a proof. */
+    if (search->query.candidate_factor && pool->floor == 0 && pool->taken < APPROXIMATE_HITS)
+        return false;
 
     spent = state->spent_ns + schedule_step_ns(schedule, schedule_cheapest_table(schedule));
     if (spent > PATIENCE_FOR_USUAL_LIMIT * state->flat_ns && search->query.ordered)
