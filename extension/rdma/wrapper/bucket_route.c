@@ -20,7 +20,7 @@
 #define USUAL_ROWS_IN_RADIUS 2
 #define MOST_KEYS_PER_FETCH 8192
 
-/* Measured on tcp. Like core's costs they are nanoseconds of work, summed over all servers. */
+/* Estimates for tcp. Like core's costs they are nanoseconds of work, summed over all servers. */
 #define HOME_CALL_NS 45000.0F
 #define HOME_ROW_NS 1500.0F
 #define HEADER_READ_NS 1000.0F /* times the remoteness */
