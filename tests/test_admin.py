@@ -225,5 +225,5 @@ def test_psql_describes_the_extension(server, db):
         + [f"--command={command}" for command in commands],
         text=True,
     )
-    for expected in ("view pgsieve_indexes", "bit_hamming_ops", "k nearest rows", "multi-index"):
+    for expected in ("view pgsieve_indexes", "bit_hamming_ops", "k nearest rows", "binary codes"):
         assert expected in output

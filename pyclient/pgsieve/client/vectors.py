@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pgvector import HalfVector, Vector
 
 from pgsieve.client.batches import BadRow, Batch, as_batch, convert_rows, is_batch
-from pgsieve.client.wire import Cells, side_by_side
+from pgsieve.client.wire import Bytes, side_by_side
 
 WIRE_TYPES: dict[str, np.dtype[Any]] = {"vector": np.dtype(">f4"), "halfvec": np.dtype(">f2")}
 
@@ -26,7 +26,9 @@ def as_vector_batch(queries: object, dimensions: int | None) -> Batch:
     return [rows] if isinstance(rows[0], Number) else rows
 
 
-def vector_cells(rows: Batch, dimensions: int | None, type_name: str = "vector") -> Cells:
+def vector_cells(
+    rows: Batch, dimensions: int | None, type_name: str = "vector"
+) -> Bytes | list[bytes]:
     """For at least one row. Without `dimensions`, the first row sets them."""
     rounded = matrix = _stack(rows, dimensions)
     wire_type = WIRE_TYPES[type_name]
