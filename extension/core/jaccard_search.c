@@ -112,8 +112,20 @@ void jaccard_search_start(JaccardSearch *search, const uint64_t *code, double ra
     start_round(search, 0, ordered ? FIRST_ROUND_HITS : 0);
 }
 
+static double farthest_of_interest(const JaccardSearch *search) {
+    return LESSER(search->radius, (search->pool.ceiling + 1.0) / GRADES);
+}
+
+void jaccard_weight_range(const JaccardSearch *search, uint32_t *lightest, uint32_t *heaviest) {
+    double similarity = 1 - farthest_of_interest(search);
+
+    *lightest = (uint32_t)(search->weight * similarity);
+    *heaviest = similarity > 0 ? (uint32_t)LESSER(search->weight / similarity + 1, MAX_CODE_BITS)
+                               : MAX_CODE_BITS;
+}
+
 uint32_t jaccard_hamming_limit(const JaccardSearch *search, uint32_t heaviest) {
-    double farthest = LESSER(search->radius, (search->pool.ceiling + 1.0) / GRADES);
+    double farthest = farthest_of_interest(search);
     double limit = farthest * (heaviest + search->weight) / (2 - farthest);
 
     /* A code is heavier than the query by at most their distance. */

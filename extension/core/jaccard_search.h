@@ -43,6 +43,9 @@ void jaccard_search_start(JaccardSearch *search, const uint64_t *code, double ra
 /* Points at the next hits, valid until the next call. Returns their number, 0 at the end. */
 size_t jaccard_search_next(JaccardSearch *search, const MihHit **hits);
 
+/* Codes lighter or heavier than these are of no more interest. */
+void jaccard_weight_range(const JaccardSearch *search, uint32_t *lightest, uint32_t *heaviest);
+
 /* The greatest Hamming distance that is still of interest, among codes up to that weight. */
 uint32_t jaccard_hamming_limit(const JaccardSearch *search, uint32_t heaviest);
 

@@ -43,6 +43,19 @@ static void offer_codes(void *context, int run, uint32 first, uint32 count, cons
     jaccard_offer_codes(searcher->search, first, count, codes);
 }
 
+/* A block's weights may span more than the search still needs. */
+static ItemRun lines_of_interest(const Searcher *searcher, ItemRun rows) {
+    const JaccardRoot *root = searcher->reading->cache->root;
+    uint32 lightest, heaviest, first, end;
+
+    jaccard_weight_range(searcher->search, &lightest, &heaviest);
+    first =
+        Max(rows.first, lightest > 0 ? root->rows_up_to[lightest - 1] / LINE_ROWS * LINE_ROWS : 0);
+    end = Min(rows.first + rows.count,
+              root->rows_up_to[Min(heaviest, searcher->reading->info.width)]);
+    return (ItemRun){first, Max(end, first) - first};
+}
+
 static void read_stretch(void *context, const Stretch *stretch) {
     Searcher *searcher = context;
     const Part *part = &searcher->stream.scope->parts[stretch->source];
@@ -50,7 +63,8 @@ static void read_stretch(void *context, const Stretch *stretch) {
 
     searcher->reading = part->segment;
     if (has_planes(part))
-        scan_planes(part->segment, rows, stream_plane_sums(&searcher->stream),
+        scan_planes(part->segment, lines_of_interest(searcher, rows),
+                    stream_plane_sums(&searcher->stream),
                     &(LineReader){line_limit, offer_line, searcher});
     else
         visit_codes(part, rows, offer_codes, searcher);

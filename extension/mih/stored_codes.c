@@ -173,25 +173,32 @@ void verify_stored_codes(const Segment *segment) {
         verify_planes(segment);
 }
 
+/* Consecutive lines of one block. */
 typedef struct PlaneBlock {
     PlaneSums *sums;
+    uint32 first_plane; /* its position among the segment's planes */
     uint32 lines;
-    uint32 first_weight; /* its position among the planes */
+    size_t offset; /* of those lines in each plane */
+    size_t plane_bytes;
+    uint32 weights_loaded;
     const char *upcoming[PLANES_AT_ONCE];
 } PlaneBlock;
 
 static void load_weights(void *context, int run, uint32 first, uint32 count, const void *planes) {
-    const PlaneBlock *block = context;
+    PlaneBlock *block = context;
 
     for (uint32 i = 0; i < count; i++)
-        plane_sums_load(block->sums, block->lines, first + i - block->first_weight,
-                        (const char *)planes + (size_t)i * block->lines * LINE_BYTES);
+        plane_sums_load(block->sums, block->lines, block->weights_loaded++,
+                        (const char *)planes + i * block->plane_bytes + block->offset);
 }
 
 static void add_planes(void *context, const void *const *planes, int count) {
     const PlaneBlock *block = context;
+    const void *lines[PLANES_AT_ONCE];
 
-    plane_sums_add(block->sums, planes, count, block->upcoming);
+    for (int i = 0; i < count; i++)
+        lines[i] = (const char *)planes[i] + block->offset;
+    plane_sums_add(block->sums, lines, count, block->upcoming);
 }
 
 /* The positions of a block's chosen planes from number `first` on, as many as are added at once. */
@@ -204,53 +211,63 @@ static int list_group(const uint32 *chosen, uint32 chosen_count, uint32 first, u
     return count;
 }
 
-static void sum_block(const Segment *segment, uint32 number, PlaneSums *sums) {
+static void sum_block(const Segment *segment, PlaneBlock *block, bool next_follows) {
     const SegmentArray *planes = &stored_codes(segment)->planes;
     uint32 bits = segment->info.width;
-    uint32 first_plane = number * planes_in_block(bits);
-    PlaneBlock block = {sums, planes->item_bytes / LINE_BYTES, first_plane + bit_planes(bits)};
+    uint32 first = block->first_plane;
     const uint32 *chosen;
-    uint32 chosen_count = plane_sums_chosen(sums, &chosen);
+    uint32 chosen_count = plane_sums_chosen(block->sums, &chosen);
 
-    segment_visit(segment, planes, &(ItemRun){block.first_weight, weight_planes(bits)}, 1,
-                  load_weights, &block);
+    segment_visit(segment, planes, &(ItemRun){first + bit_planes(bits), weight_planes(bits)}, 1,
+                  load_weights, block);
     for (uint32 done = 0; done < chosen_count; done += PLANES_AT_ONCE) {
         uint32 positions[PLANES_AT_ONCE];
-        bool is_last = done + PLANES_AT_ONCE >= chosen_count;
-        uint32 next_block = first_plane + planes_in_block(bits);
         int count = 0;
 
         /* Memory is the limit, so the next group is on its way while this one is added. */
-        if (!is_last)
-            count = list_group(chosen, chosen_count, done + PLANES_AT_ONCE, first_plane, positions);
-        else if (next_block < planes->count)
-            count = list_group(chosen, chosen_count, 0, next_block, positions);
+        if (done + PLANES_AT_ONCE < chosen_count)
+            count = list_group(chosen, chosen_count, done + PLANES_AT_ONCE, first, positions);
+        else if (next_follows)
+            count = list_group(chosen, chosen_count, 0, first + planes_in_block(bits), positions);
         segment_expect(segment, planes, positions, count);
-        for (int i = 0; i < PLANES_AT_ONCE; i++)
-            block.upcoming[i] =
+        for (int i = 0; i < PLANES_AT_ONCE; i++) {
+            const char *plane =
                 i < count ? segment_likely_item(segment, planes, positions[i]) : NULL;
 
-        count = list_group(chosen, chosen_count, done, first_plane, positions);
-        segment_visit_together(segment, planes, positions, count, add_planes, &block);
+            block->upcoming[i] = plane ? plane + block->offset : NULL;
+        }
+
+        count = list_group(chosen, chosen_count, done, first, positions);
+        segment_visit_together(segment, planes, positions, count, add_planes, block);
+    }
+}
+
+static void offer_lines(const PlaneSums *sums, uint32 first, uint32 end, const LineReader *reader) {
+    NearCode near[LINE_ROWS];
+
+    for (uint32 number = 0; first < end; number++, first += LINE_ROWS) {
+        ItemRun line = {first, Min(end - first, LINE_ROWS)};
+        uint32 found = plane_sums_filter(sums, number, reader->limit(reader->context, line), near);
+
+        while (found > 0 && near[found - 1].index >= line.count)
+            found--;
+        if (found > 0)
+            reader->take(reader->context, first, near, found);
     }
 }
 
 void scan_planes(const Segment *segment, ItemRun rows, PlaneSums *sums, const LineReader *reader) {
-    uint32 per_block = block_rows(stored_codes(segment));
-    NearCode near[LINE_ROWS];
+    const StoredCodes *stored = stored_codes(segment);
+    uint32 per_block = block_rows(stored), end = rows.first + rows.count;
 
-    for (uint32 done = 0; done < rows.count; done += LINE_ROWS) {
-        ItemRun line = {rows.first + done, Min(rows.count - done, LINE_ROWS)};
-        uint32 found;
-
-        if (line.first % per_block == 0)
-            sum_block(segment, line.first / per_block, sums);
-        found = plane_sums_filter(sums, line.first % per_block / LINE_ROWS,
-                                  reader->limit(reader->context, line), near);
-        while (found > 0 && near[found - 1].index >= line.count)
-            found--;
-        if (found > 0)
-            reader->take(reader->context, line.first, near, found);
+    for (uint32 first = rows.first, stop; first < end; first = stop) {
+        stop = Min(first - first % per_block + per_block, end);
+        sum_block(segment,
+                  &(PlaneBlock){sums, first / per_block * planes_in_block(segment->info.width),
+                                DIVIDE_UP(stop - first, LINE_ROWS), first % per_block / 8,
+                                stored->planes.item_bytes},
+                  stop < end);
+        offer_lines(sums, first, stop, reader);
     }
     segment->work->scanned += rows.count;
 }

@@ -60,7 +60,7 @@ typedef struct LineReader {
     void *context;
 } LineReader;
 
-/* Scans whole blocks, for the query that `sums` was last set to. */
+/* Scans from the start of a line, for the query that `sums` was last set to. */
 void scan_planes(const Segment *segment, ItemRun rows, PlaneSums *sums, const LineReader *reader);
 
 #endif
