@@ -179,7 +179,7 @@ static double share_scanned(const LeafQuery *query, StoppingRule rule, float val
     double anchor = INFINITY, scanned = 0, all = 0;
 
     for (uint32_t leaf = 0; leaf < model->header->leaf_count; leaf++)
-        anchor = fmin(anchor, leaf_score(query, leaf));
+        anchor = LESSER(leaf_score(query, leaf), anchor); /* GCC 12 for Arm crashes on fmin here */
     if (rule == RULE_GAP)
         score = anchor + value * gap_unit(query, anchor, score);
     for (uint32_t leaf = 0; leaf < model->header->leaf_count; leaf++) {
