@@ -179,6 +179,13 @@ static void drop_shards(Relation relation, const Sharded *table) {
 }
 
 static void clean_up(Relation relation, const Sharded *table) {
+    const Fleet *in_use = fleet_for(table->server, GetUserId());
+
+    /* It works on connections of its own, which would wait for this transaction's locks. */
+    for (int shard = 0; shard < in_use->shard_count; shard++)
+        if (in_use->links[shard]->wrote)
+            ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+                    errmsg("cannot clean up shards in a transaction that has written to them"));
     vacuum_shards(relation, GetUserId(), false);
 }
 

@@ -8,6 +8,8 @@
 
 #include "foreign/fdwapi.h"
 
+#include "rdma/wrapper/options.h"
+
 /* The items of a ForeignScan's fdw_private. */
 enum {
     PLAN_COLUMNS,
@@ -42,5 +44,8 @@ void add_analyzing(FdwRoutine *routine);
 
 /* Whether a scan of any sharded table is open in this statement. */
 bool statement_scans_shards(const EState *statement);
+
+/* Keeps the searches that are under way from meeting what this session writes next. */
+void freeze_scans_of(const Sharded *table);
 
 #endif

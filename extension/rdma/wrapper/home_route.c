@@ -22,8 +22,9 @@ typedef struct Stream {
     FoundRow head; /* row `next`, if there is one */
     uint32 asked;  /* rows, in the last call */
     bool has_ended;
-    uint64 cursor; /* 0 if it has none */
-    int rollbacks; /* of the link, when that was opened */
+    bool rows_may_recur; /* the reply did not come from the cursor */
+    uint64 cursor;       /* 0 if it has none */
+    int rollbacks;       /* of the link, when that was opened */
 } Stream;
 
 struct HomeRoute {
@@ -46,7 +47,7 @@ HomeRoute *home_route_start(const Request *request, bool only_null_codes) {
     if (request->radius != NO_RADIUS)
         appendStringInfo(&sql, " AND %s <= %u", distance_sql(request), request->radius);
     if (request->ordered)
-        appendStringInfo(&sql, " ORDER BY %d, %d", DISTANCE_FIELD + 1,
+        appendStringInfo(&sql, " ORDER BY %s, %d", distance_sql(request),
                          (is_integer_key(request->table->key.type) ? KEY_FIELD : DIGEST_FIELD) + 1);
 
     route->request = request;
@@ -85,22 +86,38 @@ static char *query_of(const HomeRoute *route, const Stream *stream, uint32 limit
                     request->locking ? request->locking : "");
 }
 
-static void open_cursors(HomeRoute *route, Stream **streams, int count) {
+static Call declare_cursor(const HomeRoute *route, Stream *stream, Link *link) {
     static uint64 serial;
+
+    stream->cursor = ++serial;
+    stream->rollbacks = link->rollbacks;
+    return (Call){link,
+                  psprintf("DECLARE c" UINT64_FORMAT " NO SCROLL CURSOR FOR %s", serial,
+                           query_of(route, stream, 0)),
+                  route->request->arguments};
+}
+
+static void open_cursors(HomeRoute *route, Stream **streams, int count) {
     Call calls[MAX_SHARDS];
     int opened = 0;
 
     for (int i = 0; i < count; i++)
-        if (streams[i]->cursor == 0 && next_limit(route, streams[i]) == 0) {
-            Link *link = link_for(route, streams[i], FOR_CURSOR);
+        if (streams[i]->cursor == 0 && next_limit(route, streams[i]) == 0)
+            calls[opened++] =
+                declare_cursor(route, streams[i], link_for(route, streams[i], FOR_CURSOR));
+    run_calls(calls, opened);
+    route->request->work->sql_round_trips += opened > 0;
+}
 
-            streams[i]->cursor = ++serial;
-            streams[i]->rollbacks = link->rollbacks;
-            calls[opened++] = (Call){link,
-                                     psprintf("DECLARE c" UINT64_FORMAT " NO SCROLL CURSOR FOR %s",
-                                              serial, query_of(route, streams[i], 0)),
-                                     route->request->arguments};
-        }
+void home_route_freeze(HomeRoute *route, int level) {
+    Fleet *fleet = route->request->roster->fleet;
+    Call calls[MAX_SHARDS];
+    int opened = 0;
+
+    for (Stream *stream = route->streams; stream < route->streams + route->count; stream++)
+        if (stream->cursor == 0 && !stream->has_ended)
+            calls[opened++] = declare_cursor(
+                route, stream, fleet_link_at(fleet, stream->shard, FOR_CURSOR, level));
     run_calls(calls, opened);
     route->request->work->sql_round_trips += opened > 0;
 }
@@ -109,7 +126,7 @@ static void move_to(Stream *stream, int row) {
     stream->next = row;
     if (row < stream->count) {
         stream->head = found_row(stream->reply, row);
-        stream->head.may_recur = stream->cursor == 0;
+        stream->head.may_recur = stream->rows_may_recur;
     }
 }
 
@@ -137,6 +154,7 @@ static void refill(HomeRoute *route, Stream **streams, int count) {
 
     for (int i = 0; i < count; i++) {
         streams[i]->reply = calls[i].reply;
+        streams[i]->rows_may_recur = streams[i]->cursor == 0;
         streams[i]->count = PQntuples(calls[i].reply->rows);
         streams[i]->has_ended = (uint32)streams[i]->count < streams[i]->asked;
         request->work->rows_fetched += streams[i]->count;

@@ -12,6 +12,9 @@ HomeRoute *home_route_start(const Request *request, bool only_null_codes);
 
 /* May bring a row again. */
 bool home_route_next(HomeRoute *route, FoundRow *row);
+
+/* Opens a cursor, in that subtransaction, on each home that may have more rows. */
+void home_route_freeze(HomeRoute *route, int level);
 void home_route_end(HomeRoute *route);
 
 #endif

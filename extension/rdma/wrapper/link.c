@@ -157,17 +157,24 @@ static void free_with_memory(void *reply) {
     reply_free(reply);
 }
 
+char *reply_text(const Reply *reply, int row, int field) {
+    if (row >= PQntuples(reply->rows) || field >= PQnfields(reply->rows))
+        ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("a shard's reply is incomplete"),
+                errhint("Check that every shard has the same release of pgsieve_rdma."));
+    return PQgetvalue(reply->rows, row, field);
+}
+
 int64 reply_number(const Reply *reply, int row, int field) {
-    return strtoi64(PQgetvalue(reply->rows, row, field), NULL, 10);
+    return strtoi64(reply_text(reply, row, field), NULL, 10);
 }
 
 bool reply_truth(const Reply *reply, int field) {
-    return *PQgetvalue(reply->rows, 0, field) == 't';
+    return *reply_text(reply, 0, field) == 't';
 }
 
 bytea *reply_bytes(const Reply *reply, int field) {
     return DatumGetByteaP(
-        DirectFunctionCall1(byteain, CStringGetDatum(PQgetvalue(reply->rows, 0, field))));
+        DirectFunctionCall1(byteain, CStringGetDatum(reply_text(reply, 0, field))));
 }
 
 static bool is_failure(const PGresult *result) {

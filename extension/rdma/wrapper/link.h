@@ -84,6 +84,8 @@ void try_calls(Call *calls, int count, int patience_ms);
 const char *call_failure(const Call *call);
 
 void reply_free(Reply *reply);
+/* These raise an error if the shard sent no such field. */
+char *reply_text(const Reply *reply, int row, int field);
 int64 reply_number(const Reply *reply, int row, int field);
 bool reply_truth(const Reply *reply, int field);
 bytea *reply_bytes(const Reply *reply, int field);

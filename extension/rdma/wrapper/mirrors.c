@@ -151,7 +151,7 @@ static bool accept_lease(Errand *errand, const Call *call, int64 asked_at) {
     if (!PQgetisnull(lease->rows, 0, REFUSAL) && wanted_route == ROUTE_BUCKETS)
         ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
                 errmsg("shard %d (%s): %s", call->link->number, call->link->address,
-                       PQgetvalue(lease->rows, 0, REFUSAL)));
+                       reply_text(lease, 0, REFUSAL)));
     if (PQgetisnull(lease->rows, 0, TICKET)) {
         errand->mirrors->refused_until = errand->lookups->roster->valid_until;
         return false;
@@ -171,9 +171,9 @@ static bool accept_lease(Errand *errand, const Call *call, int64 asked_at) {
 
     /* The address that we reached the shard by is right even through a forwarded port. */
     peer_connect(&errand->mirrors->peers[call->link->number - 1],
-                 strcmp(PQgetvalue(lease->rows, 0, PROVIDER), "verbs") == 0 ? PROVIDER_VERBS
-                                                                            : PROVIDER_TCP,
-                 address && *address ? address : PQgetvalue(lease->rows, 0, ADDRESS),
+                 strcmp(reply_text(lease, 0, PROVIDER), "verbs") == 0 ? PROVIDER_VERBS
+                                                                      : PROVIDER_TCP,
+                 address && *address ? address : reply_text(lease, 0, ADDRESS),
                  (int)reply_number(lease, 0, PORT), &ticket);
     return true;
 }

@@ -66,8 +66,8 @@ void roster_refresh(Roster *roster) {
             reply_truth(reply, COMPLETE) && placement.id == roster->placements[0]->id;
         roster->rows += reply_number(reply, 0, ROWS);
         roster->layout_rows = reply_number(reply, 0, LAYOUT_ROWS);
-        namestrcpy(&roster->key_column, PQgetvalue(reply->rows, 0, KEY));
-        namestrcpy(&roster->code_column, PQgetvalue(reply->rows, 0, CODE));
+        namestrcpy(&roster->key_column, reply_text(reply, 0, KEY));
+        namestrcpy(&roster->code_column, reply_text(reply, 0, CODE));
     }
     roster->valid_until = roster->settled ? clock_ms() + ROSTER_LIFE_MS : 0;
 }

@@ -52,6 +52,22 @@ bool statement_scans_shards(const EState *statement) {
     return false;
 }
 
+void freeze_scans_of(const Sharded *table) {
+    ListCell *cell;
+
+    foreach (cell, open_scans) {
+        ShardScan *scan = lfirst(cell);
+
+        if (scan->search != NULL && scan->request.table->server == table->server &&
+            strcmp(scan->request.table->remote_name, table->remote_name) == 0) {
+            MemoryContext outer = MemoryContextSwitchTo(scan->memory);
+
+            search_freeze(scan->search);
+            MemoryContextSwitchTo(outer);
+        }
+    }
+}
+
 static void forget_scan(void *scan) {
     open_scans = list_delete_ptr(open_scans, scan);
 }

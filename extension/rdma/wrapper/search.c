@@ -3,6 +3,7 @@
  */
 #include "rdma/wrapper/search.h"
 
+#include "access/xact.h"
 #include "utils/builtins.h"
 
 #include "rdma/wrapper/bucket_route.h"
@@ -14,6 +15,8 @@ struct Search {
     HomeRoute *homes;
     KeySet *returned;
     uint32 distance; /* of the last row returned */
+    int level;       /* of the subtransaction that started it */
+    bool has_ended;
 };
 
 char *digest_sql(const Sharded *table) {
@@ -26,13 +29,26 @@ char *distance_sql(const Request *request) {
                     request->arguments.count);
 }
 
+/* A row that changes while we wait for its lock keeps its place, as it does in a local table. */
+static char *rank_sql(const Request *request) {
+    const char *table = request->table->remote_name;
+    const char *key = quote_identifier(request->table->key.name);
+
+    if (request->center == NULL)
+        return "NULL";
+    if (request->locking == NULL || !request->ordered)
+        return distance_sql(request);
+    return psprintf("(SELECT %s FROM %s pgsieve_before WHERE pgsieve_before.%s = %s.%s)",
+                    distance_sql(request), table, key, table, key);
+}
+
 char *select_sql(const Request *request, int shard) {
     const Sharded *table = request->table;
 
     return psprintf("SELECT %s, %s, %s%s FROM %s WHERE %s%s", quote_identifier(table->key.name),
-                    is_integer_key(table->key.type) ? "NULL" : digest_sql(table),
-                    request->center ? distance_sql(request) : "NULL", request->columns,
-                    table->remote_name, place_condition(request->roster, shard), request->filter);
+                    is_integer_key(table->key.type) ? "NULL" : digest_sql(table), rank_sql(request),
+                    request->columns, table->remote_name, place_condition(request->roster, shard),
+                    request->filter);
 }
 
 FoundRow found_row(const Reply *reply, int number) {
@@ -50,6 +66,7 @@ Search *search_start(Request *request) {
     Search *search = palloc0(sizeof(Search));
 
     search->request = request;
+    search->level = GetCurrentTransactionNestLevel();
     search->returned = key_set_create();
     search->buckets = bucket_route_start(request);
     if (search->buckets == NULL)
@@ -75,7 +92,7 @@ static bool next_on_route(Search *search, FoundRow *row) {
 
 bool search_next(Search *search, FoundRow *row) {
     while (next_on_route(search, row)) {
-        const char *key = PQgetvalue(row->reply->rows, row->number, KEY_FIELD);
+        const char *key = reply_text(row->reply, row->number, KEY_FIELD);
 
         /* A nearer row that we have not returned was written since the search began. */
         if (search->request->ordered && row->rank.distance < search->distance)
@@ -86,7 +103,18 @@ bool search_next(Search *search, FoundRow *row) {
             return true;
         }
     }
+    search->has_ended = true;
     return false;
+}
+
+void search_freeze(Search *search) {
+    if (search->has_ended)
+        return;
+    if (search->homes == NULL)
+        search->homes = home_route_start(search->request, false);
+
+    /* A cursor must outlast the savepoints of the statements that write. */
+    home_route_freeze(search->homes, Min(search->level, GetCurrentTransactionNestLevel()));
 }
 
 void search_end(Search *search) {

@@ -69,6 +69,9 @@ Search *search_start(Request *request);
 bool search_next(Search *search, FoundRow *row);
 void search_end(Search *search);
 
+/* Takes the rest of the rows from cursors, which do not see later writes. */
+void search_freeze(Search *search);
+
 /* For the routes. */
 char *digest_sql(const Sharded *table);
 char *distance_sql(const Request *request);

@@ -80,7 +80,7 @@ static List *written_tables;
 static void enqueue_written(XactEvent event, void *argument) {
     ListCell *cell;
 
-    if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT)
+    if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
         return;
     foreach (cell, written_tables)
         enqueue(lfirst_oid(cell));

@@ -61,11 +61,26 @@ static void forget_writer(void *writer) {
     open_writers = list_delete_ptr(open_writers, writer);
 }
 
+/* A failed statement's memory may outlast its subtransaction, but its rows must never be sent. */
+static void forget_aborted_writers(SubXactEvent event, SubTransactionId own,
+                                   SubTransactionId parent, void *unused) {
+    ListCell *cell;
+
+    if (event == SUBXACT_EVENT_ABORT_SUB)
+        foreach (cell, open_writers)
+            if (((Writer *)lfirst(cell))->level >= GetCurrentTransactionNestLevel())
+                open_writers = foreach_delete_current(open_writers, cell);
+}
+
 Writer *writer_create(Relation relation, const Sharded *table, Oid user, const EState *statement) {
+    static bool follows_subtransactions;
     Writer *writer = palloc(sizeof(Writer));
     TupleDesc shape = RelationGetDescr(relation);
     MemoryContext outer;
 
+    if (!follows_subtransactions)
+        RegisterSubXactCallback(forget_aborted_writers, NULL);
+    follows_subtransactions = true;
     flush_writers_before(statement->es_output_cid);
     *writer = (Writer){table, shape, user, statement, GetCurrentTransactionNestLevel()};
     writer->columns = palloc(shape->natts * sizeof(AttrNumber));
@@ -258,7 +273,16 @@ static bool send_batch(Writer *writer, Write kind) {
     return has_more;
 }
 
+/* Of another part of the same statement, whose deletes may free a key for this one's inserts. */
+static bool must_go_first(const Writer *other, const Writer *writer) {
+    return !other->is_sending && other->statement == writer->statement &&
+           other->table->oid == writer->table->oid && other->held_rows > 0 &&
+           tuplestore_tuple_count(other->held[WRITE_DELETE]) > 0;
+}
+
 static void flush(Writer *writer) {
+    ListCell *cell;
+
     if (writer->is_sending)
         ereport(ERROR, errcode(ERRCODE_IN_FAILED_SQL_TRANSACTION),
                 errmsg("could not write rows to the shards of \"%s\"", writer->table->name),
@@ -266,6 +290,10 @@ static void flush(Writer *writer) {
     if (writer->held_rows == 0)
         return;
     writer->is_sending = true;
+    foreach (cell, open_writers)
+        if (must_go_first(lfirst(cell), writer))
+            flush(lfirst(cell));
+    freeze_scans_of(writer->table);
     if (writer->roster == NULL) {
         writer->roster = roster_for(fleet_for(writer->table->server, writer->user), writer->table);
         sweep_later(writer->table->oid);

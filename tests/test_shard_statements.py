@@ -1,0 +1,85 @@
+"""Statements that read and write one sharded table, and those that fail half way."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from conftest import wait_until
+from fleets import Fleet, use_route
+from support import column, value
+
+
+@pytest.mark.parametrize("route", ["buckets", "homes"])
+def test_a_search_does_not_meet_the_rows_that_are_written_while_it_runs(images, route):
+    use_route(images.db, route)
+    distance = f"hash <~> B'{images.codes[0]}'"
+    for statement in [
+        f"""DO $$ DECLARE found record; BEGIN
+                FOR found IN SELECT * FROM {{table}} WHERE {distance} <= 50 ORDER BY {distance} LOOP
+                    BEGIN
+                        INSERT INTO {{table}} VALUES (-1 - found.id, found.hash);
+                        PERFORM 1 / (found.id % 3);
+                    EXCEPTION WHEN division_by_zero THEN NULL;
+                    END;
+                END LOOP;
+            END $$""",
+        "INSERT INTO {table} SELECT id + 1000000, hash FROM {table} ON CONFLICT DO NOTHING",
+    ]:
+        images.on_both(statement)
+        images.on_both("SELECT * FROM {table}")
+
+
+@pytest.mark.parametrize("on_conflict", ["", "ON CONFLICT DO NOTHING"])
+def test_one_statement_may_delete_a_key_and_insert_it_again(images, on_conflict):
+    images.on_both(
+        "WITH gone AS (DELETE FROM {table} WHERE id < 9 RETURNING *)"
+        f" INSERT INTO {{table}} SELECT id, ~hash FROM gone {on_conflict}"
+    )
+    images.assert_complete(images.codes[0])
+
+
+def test_rows_of_a_function_that_failed_are_never_written(images):
+    images.db.execute(
+        """CREATE FUNCTION failing() RETURNS int LANGUAGE sql AS $$
+               INSERT INTO images SELECT -n + 0 / (5 - n) FROM generate_series(1, 5) n; SELECT 1 $$;
+           DO $$ DECLARE n int; BEGIN
+               BEGIN n := failing(); EXCEPTION WHEN division_by_zero THEN NULL; END;
+               PERFORM count(*) FROM images;
+           END $$"""
+    )
+    images.on_both("SELECT * FROM {table}")
+
+
+def test_row_that_moves_away_while_its_lock_is_awaited_hides_no_other(images, connect):
+    nearest = f"SELECT id FROM images ORDER BY hash <~> B'{images.codes[0]}' LIMIT 10"
+    before = column(images.db, nearest)
+    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+    shards = [images.shard(index) for index in range(3)]
+    with ThreadPoolExecutor(1) as pool:
+        with images.db.transaction():
+            images.db.execute("UPDATE images SET hash = ~hash WHERE id = %s", before[:1])
+            locked = pool.submit(column, connect(), f"{nearest} FOR UPDATE")
+            wait_until(lambda: any(value(shard, waiting) for shard in shards))
+        assert locked.result() == before
+
+
+def test_clean_up_refuses_to_wait_for_its_own_transaction(images):
+    with pytest.raises(psycopg.errors.ActiveSqlTransaction), images.db.transaction():
+        images.db.execute("TRUNCATE images")
+        images.db.execute("SELECT pgsieve_vacuum_shards('images')")
+    images.assert_complete(images.codes[0])
+
+
+def test_transaction_whose_writes_were_rolled_back_can_be_prepared(start_server, fleet):
+    with start_server(autovacuum=True, max_prepared_transactions=1).connect() as db:
+        coordinator = Fleet(db, fleet.servers, None)
+        coordinator.create()
+        for statement in [
+            "BEGIN; SAVEPOINT s; INSERT INTO images VALUES (1); ROLLBACK TO s",
+            "PREPARE TRANSACTION 'x'",
+            "INSERT INTO images VALUES (2)",
+            "COMMIT PREPARED 'x'",
+        ]:
+            db.execute(statement)
+        assert column(db, "SELECT id FROM images") == [2]
