@@ -19,8 +19,8 @@ from subjects import ALL_SUBJECTS
 from support import column, index_state, value, verify
 from workload import Workload
 
-# The oldest commit whose databases must open without a REINDEX. None stands for the working tree.
-EARLIER_COMMIT = None
+# The oldest commit whose databases must open without a REINDEX.
+EARLIER_COMMIT = "8c4172de356ff32a4684cca646f816bd0b429244"
 
 DEFINITIONS = """
     WITH member AS (
@@ -91,7 +91,7 @@ def test_database_of_the_earlier_commit_updates_and_answers(
 ):
     if extension_build is None:
         pytest.skip("needs PostgreSQL 18, which can load a build of the test's own")
-    earlier = build_commit(EARLIER_COMMIT, tmp_path) if EARLIER_COMMIT else extension_build
+    earlier = build_commit(EARLIER_COMMIT, tmp_path)
     server = start_server(build=earlier)
     written = write_indexes(server, run.rng)
 
