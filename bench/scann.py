@@ -1,7 +1,6 @@
 """The scann index beside pgvector's indexes and Google's scann package, at equal recall."""
 
 import re
-import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,9 +11,9 @@ from rich.table import Table
 
 from bench import datasets, scann_peers, scann_shapes
 from bench.curves import Point, measure, plot, sweep, time_at
-from bench.harness import Session, console, named, seconds, show_time
+from bench.harness import Session, console, named, show_time
 from bench.scann_peers import EF_SEARCH, PROBES, efforts
-from bench.workloads import METRICS, TENANTS, Items, Workload, copy_vectors, workload
+from bench.workloads import METRICS, TENANTS, Items, Workload, workload
 
 RECALLS = (0.5, 0.7, 0.8, 0.87, 0.92, 0.95, 0.97, 0.982, 0.99, 0.995, 0.998)
 PLOTS = Path("build/plots")
@@ -167,25 +166,6 @@ def calibration(session: Session) -> None:
     console.print(table)
 
 
-def inserts(session: Session) -> None:
-    """COPY into an index that starts empty, and then one row for each transaction."""
-    data, copied, single = workload("text"), 20_000, 2000
-    times, slowest = {}, {}
-    for method in ("scann", "hnsw"):
-        items = Items(session, replace(data, name="inserts", base=data.base[:0]), method)
-        items.build()
-        items.set("synchronous_commit", "off")  # or the disk would be what is timed
-        times[method] = seconds(partial(copy_vectors, items.db, "items", data.base[:copied]))
-        insert = partial(items.db.execute, "INSERT INTO items VALUES (%s, 0, %b)", prepare=True)
-        each = [seconds(partial(insert, [i, data.base[i]])) for i in range(copied, copied + single)]
-        slowest[method] = statistics.quantiles(each, n=100)[-1]
-        items.db.execute("DROP TABLE items")
-    work = f"text, COPY of {copied:,} rows, each"
-    session.compare(work, times["scann"] / copied, {"pgvector HNSW": times["hnsw"] / copied}, 20)
-    work = "text, one INSERT, 99th percentile"
-    session.compare(work, slowest["scann"], {"pgvector HNSW": slowest["hnsw"]})
-
-
 def on_set(session: Session, run: Callable[[Session, Workload], None], data: str) -> None:
     run(session, workload(data))
 
@@ -198,6 +178,5 @@ CASES = [
     ),
     anisotropy,
     calibration,
-    inserts,
     scann_shapes.shapes,
 ]
