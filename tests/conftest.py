@@ -125,6 +125,16 @@ class ServerUnderTest(Server, Connectable):
         standby.start()
         return standby
 
+    def connect(self, database="postgres", **options):
+        """Replay may cancel a standby's backend while it starts, which is no fault of ours."""
+        for _ in range(100):
+            try:
+                return super().connect(database, **options)
+            except psycopg.OperationalError as error:
+                if "conflict with recovery" not in str(error):
+                    raise
+        raise AssertionError("replay cancelled every new connection")
+
     def session(self):
         """A connection that is closed with the server."""
         connection = self.connect()
@@ -142,7 +152,7 @@ class ServerUnderTest(Server, Connectable):
 
         def has_replayed():
             query = "SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn"
-            with suppress(psycopg.errors.SerializationFailure), self.connect() as replica:
+            with suppress(psycopg.OperationalError), self.connect() as replica:
                 return replica.execute(query, position).fetchone()[0]
 
         wait_until(has_replayed)
