@@ -73,20 +73,14 @@ void planes_store(const uint64_t *codes, uint32_t first, uint32_t count, uint32_
     }
 }
 
-static uint64_t *alloc_lines(size_t lines) {
-    uintptr_t address = (uintptr_t)host_alloc((lines + 1) * LINE_BYTES);
-
-    return (uint64_t *)(address + -address % LINE_BYTES);
-}
-
 PlaneSums *plane_sums_create(uint32_t bits, uint32_t most_lines) {
     PlaneSums *sums = host_alloc(sizeof(PlaneSums));
 
     sums->bits = bits;
     sums->digits = GREATER(weight_planes(bits) + 1, FEWEST_DIGITS);
     sums->chosen = host_alloc(bit_planes(bits) * sizeof(uint32_t));
-    sums->sums = alloc_lines((size_t)most_lines * sums->digits);
-    sums->zeroes = alloc_lines(most_lines);
+    sums->sums = host_alloc_aligned((size_t)most_lines * sums->digits * LINE_BYTES);
+    sums->zeroes = host_alloc_aligned((size_t)most_lines * LINE_BYTES);
     return sums;
 }
 

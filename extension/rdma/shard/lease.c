@@ -20,20 +20,10 @@
 #include "utils/varlena.h"
 
 #include "rdma/shard/mirror.h"
+#include "rdma/lease_row.h"
 #include "rdma/shard/registry.h"
 
 #define LOOPBACK "127.0.0.1"
-
-enum {
-    REFUSAL,
-    TICKET,
-    PROVIDER,
-    ADDRESS,
-    PORT,
-    MILLISECONDS,
-    LAYOUT_ID,
-    COLUMNS
-};
 
 static void as_text(const struct sockaddr_storage *address, socklen_t length, char *text) {
     if (pg_getnameinfo_all(address, (int)length, text, ADDRESS_BYTES, NULL, 0, NI_NUMERICHOST) != 0)
@@ -121,8 +111,8 @@ static bool issue_ticket(Oid oid, Ticket *ticket, uint64 *layout_id) {
 PG_FUNCTION_INFO_V1(pgsieve_shard_lease);
 Datum pgsieve_shard_lease(PG_FUNCTION_ARGS) {
     const char *refusal = refusal_for_role(PG_GETARG_OID(0));
-    Datum values[COLUMNS] = {0};
-    bool nulls[COLUMNS];
+    Datum values[LEASE_COLUMNS] = {0};
+    bool nulls[LEASE_COLUMNS];
     TupleDesc shape;
 
     memset(nulls, true, sizeof(nulls));
@@ -142,7 +132,7 @@ Datum pgsieve_shard_lease(PG_FUNCTION_ARGS) {
             values[PORT] = Int32GetDatum(listener.port);
             values[MILLISECONDS] = Int32GetDatum(lease_ms);
             values[LAYOUT_ID] = UInt64GetDatum(layout_id);
-            memset(nulls + TICKET, false, COLUMNS - TICKET);
+            memset(nulls + TICKET, false, LEASE_COLUMNS - TICKET);
         }
     }
     get_call_result_type(fcinfo, NULL, &shape);

@@ -9,6 +9,7 @@
 
 #include "core/host.h"
 #include "core/mih_schedule.h"
+#include "rdma/lease_row.h"
 #include "rdma/wrapper/waiting.h"
 
 #define PAGE_BYTES (PAGE_BUCKETS * sizeof(Slot))
@@ -21,16 +22,6 @@
 
 #define TCP_REMOTENESS 12.0F
 #define VERBS_REMOTENESS 3.0F
-
-enum {
-    REFUSAL,
-    TICKET,
-    PROVIDER,
-    ADDRESS,
-    PORT,
-    MILLISECONDS,
-    LAYOUT_ID
-};
 
 typedef struct Cache {
     MemoryContext memory;
