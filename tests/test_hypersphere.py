@@ -90,6 +90,24 @@ def test_bad_values_are_refused_with_the_cause(db):
         copy_rows(db, "pairs", [["<[1,2,3],1>"]])
 
 
+def test_bad_text_is_a_soft_error_that_copy_can_skip(db):
+    bad = ["", "<1", "<[", "<[1", "<[1]", "<[1],", "<[1],1,", "<[1],1", "<[1],1>x", "<[1,2],1>"]
+    bad += ["<[1e39],1>", "<[nan],1>", "<[1],-1>", "<[1],1,nan>", f"<[{'1,' * 16000}1],1>"]
+    db.execute("CREATE TABLE t (s hypersphere(1))")
+    soft = "SELECT message, sql_error_code FROM pg_input_error_info(%s, 'hypersphere(1)')"
+    for text in bad:
+        with pytest.raises(psycopg.DataError) as raised:
+            copy_rows(db, "t", [[text]])
+        hard = raised.value.diag
+        assert db.execute(soft, [text]).fetchone() == (hard.message_primary, hard.sqlstate)
+    assert value(db, "SELECT pg_input_is_valid('<[1],2>', 'hypersphere(1)')")
+
+    if db.info.server_version >= 170000:
+        with db.cursor().copy("COPY t FROM STDIN (ON_ERROR ignore)") as copy:
+            copy.write("\n".join(["<[1],2>", *bad, "<[3],4>"]))
+        assert column(db, "SELECT s::text FROM t") == ["<[1],2>", "<[3],4>"]
+
+
 def test_bad_binary_values_are_refused_with_the_cause(db):
     assert receive(db, binary_form([1, 2], 3, 1)) == "<[1,2],3,1>"
     for data, cause in {

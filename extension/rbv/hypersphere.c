@@ -12,37 +12,41 @@
 #include "utils/float.h"
 #include "utils/fmgrprotos.h"
 
-void check_dimension_count(int64 dimensions) {
+bool check_dimension_count(int64 dimensions, Node *errors) {
     if (dimensions < 1 || dimensions > MAX_DIMENSIONS)
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+        ereturn(errors, false, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("a hypersphere must have between 1 and %d dimensions, not %lld",
                        MAX_DIMENSIONS, (long long)dimensions));
+    return true;
 }
 
-static float checked_length(float length, const char *name) {
+static bool check_length(float length, const char *name, Node *errors) {
     if (isnan(length) || length < 0)
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+        ereturn(errors, false, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("the %s of a hypersphere must be zero or more, not %s", name,
                        DatumGetCString(DirectFunctionCall1(float4out, Float4GetDatum(length)))));
-    return fabsf(length); /* no negative zero */
+    return true;
 }
 
-static void check_modifier(uint32 dimensions, int32 modifier) {
+static bool check_modifier(uint32 dimensions, int32 modifier, Node *errors) {
     if (modifier != -1 && (uint32)modifier != dimensions)
-        ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+        ereturn(errors, false, errcode(ERRCODE_DATA_EXCEPTION),
                 errmsg("expected a hypersphere of %d dimensions, not %u", modifier, dimensions));
+    return true;
 }
 
-Datum make_hypersphere(const Sphere *sphere, int32 modifier) {
-    float radius = checked_length(sphere->radius, "radius");
-    float reach = checked_length(sphere->reach, "reach");
+Datum make_hypersphere(const Sphere *sphere, int32 modifier, Node *errors) {
+    float radius = fabsf(sphere->radius), reach = fabsf(sphere->reach); /* no negative zero */
     Hypersphere *value;
 
-    check_dimension_count(sphere->dimensions);
-    check_modifier(sphere->dimensions, modifier);
+    if (!check_length(sphere->radius, "radius", errors) ||
+        !check_length(sphere->reach, "reach", errors) ||
+        !check_dimension_count(sphere->dimensions, errors) ||
+        !check_modifier(sphere->dimensions, modifier, errors))
+        return 0;
     for (uint32 axis = 0; axis < sphere->dimensions; axis++)
         if (!isfinite(sphere->center[axis]))
-            ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+            ereturn(errors, 0, errcode(ERRCODE_DATA_EXCEPTION),
                     errmsg("the center of a hypersphere must be finite"),
                     errdetail("Coordinate %u is not.", axis + 1));
 
@@ -65,15 +69,15 @@ Datum hypersphere_construct(PG_FUNCTION_ARGS) {
     float radius = as_real(PG_GETARG_DATUM(1));
     float reach = PG_NARGS() > 2 ? as_real(PG_GETARG_DATUM(2)) : radius;
 
-    return make_hypersphere(&(Sphere){center->dimensions, radius, reach, vector_floats(center)},
-                            -1);
+    return make_hypersphere(&(Sphere){center->dimensions, radius, reach, vector_floats(center)}, -1,
+                            NULL);
 }
 
 PG_FUNCTION_INFO_V1(hypersphere_enforce_modifier);
 Datum hypersphere_enforce_modifier(PG_FUNCTION_ARGS) {
     Datum value = PointerGetDatum(PG_DETOAST_DATUM(PG_GETARG_DATUM(0)));
 
-    check_modifier(sphere_from(value).dimensions, PG_GETARG_INT32(1));
+    check_modifier(sphere_from(value).dimensions, PG_GETARG_INT32(1), NULL);
     return value;
 }
 

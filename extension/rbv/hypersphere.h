@@ -6,6 +6,7 @@
 
 #include "am/vectors.h"
 
+#include "nodes/nodes.h"
 #include "utils/array.h"
 
 #include "core/sphere.h"
@@ -27,10 +28,12 @@ static inline Sphere sphere_from(Datum datum) {
     return (Sphere){value->dimensions, value->radius, value->reach, value->center};
 }
 
-/* The one way to make a value: it checks every field, and the type modifier unless that is -1. */
-Datum make_hypersphere(const Sphere *sphere, int32 modifier);
-
-void check_dimension_count(int64 dimensions);
+/*
+ * The one way to make a value: it checks every field, and the type modifier unless that is -1.
+ * A fault is raised, unless `errors` takes soft errors: then these return 0.
+ */
+Datum make_hypersphere(const Sphere *sphere, int32 modifier, Node *errors);
+bool check_dimension_count(int64 dimensions, Node *errors);
 
 /* The elements of a vector[], with NULL for each that is NULL. */
 const VectorValue **array_points(Datum array, int *count);

@@ -17,14 +17,15 @@
 typedef struct Parser {
     const char *text;
     char *at;
+    Node *errors; /* if it takes soft errors, a step that fails returns false */
 } Parser;
 
-static void report_syntax(const Parser *parser, const char *expected) {
+static bool report_syntax(const Parser *parser, const char *expected) {
     int length = (int)strlen(parser->text);
     int shown = pg_mbcliplen(parser->text, length, SHOWN_INPUT_BYTES);
 
-    ereport(
-        ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+    ereturn(
+        parser->errors, false, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
         errmsg("invalid input syntax for type hypersphere: \"%.*s%s\"", shown, parser->text,
                shown < length ? "..." : ""),
         errdetail("Expected %s at character %d.", expected, (int)(parser->at - parser->text) + 1),
@@ -44,50 +45,59 @@ static bool take(Parser *parser, char wanted) {
     return true;
 }
 
-static void expect(Parser *parser, char wanted) {
-    if (!take(parser, wanted))
-        report_syntax(parser, psprintf("\"%c\"", wanted));
+static bool expect(Parser *parser, char wanted) {
+    return take(parser, wanted) || report_syntax(parser, psprintf("\"%c\"", wanted));
 }
 
-static float take_number(Parser *parser) {
+static bool expect_number(Parser *parser, float *number) {
     char *start = parser->at;
-    float number;
 
     errno = 0;
-    number = strtof(start, &parser->at);
+    *number = strtof(start, &parser->at);
     if (parser->at == start)
-        report_syntax(parser, "a number");
+        return report_syntax(parser, "a number");
 
     /* As for `real`, a subnormal result is in range. */
-    if (errno == ERANGE && (number == 0 || isinf(number)))
-        ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+    if (errno == ERANGE && (*number == 0 || isinf(*number)))
+        ereturn(parser->errors, false, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
                 errmsg("\"%.*s\" is out of range for type hypersphere",
                        (int)Min(parser->at - start, SHOWN_INPUT_BYTES), start));
-    return number;
+    return true;
+}
+
+/* Counts the coordinates beyond MAX_DIMENSIONS without keeping them. */
+static bool expect_center(Parser *parser, Sphere *sphere) {
+    float *center = palloc(Min(strlen(parser->at) / 2 + 1, MAX_DIMENSIONS) * sizeof(float));
+
+    sphere->center = center;
+    if (!expect(parser, '['))
+        return false;
+    do {
+        if (!expect_number(parser, &center[Min(sphere->dimensions, MAX_DIMENSIONS - 1)]))
+            return false;
+        sphere->dimensions++;
+    } while (take(parser, ','));
+    return expect(parser, ']');
+}
+
+static bool expect_sphere(Parser *parser, Sphere *sphere) {
+    if (!expect(parser, '<') || !expect_center(parser, sphere) || !expect(parser, ',') ||
+        !expect_number(parser, &sphere->radius))
+        return false;
+    sphere->reach = sphere->radius;
+    if (take(parser, ',') && !expect_number(parser, &sphere->reach))
+        return false;
+    return expect(parser, '>') && (peek(parser) == '\0' || report_syntax(parser, "the end"));
 }
 
 PG_FUNCTION_INFO_V1(hypersphere_in);
 Datum hypersphere_in(PG_FUNCTION_ARGS) {
-    Parser parser = {PG_GETARG_CSTRING(0), PG_GETARG_CSTRING(0)};
-    float *center = palloc(Min(strlen(parser.text) / 2 + 1, MAX_DIMENSIONS) * sizeof(float));
-    Sphere sphere = {.center = center};
+    Parser parser = {PG_GETARG_CSTRING(0), PG_GETARG_CSTRING(0), fcinfo->context};
+    Sphere sphere = {0};
 
-    expect(&parser, '<');
-    expect(&parser, '[');
-    do {
-        float coordinate = take_number(&parser);
-
-        if (sphere.dimensions++ < MAX_DIMENSIONS)
-            center[sphere.dimensions - 1] = coordinate;
-    } while (take(&parser, ','));
-    expect(&parser, ']');
-    expect(&parser, ',');
-    sphere.radius = take_number(&parser);
-    sphere.reach = take(&parser, ',') ? take_number(&parser) : sphere.radius;
-    expect(&parser, '>');
-    if (peek(&parser) != '\0')
-        report_syntax(&parser, "the end");
-    return make_hypersphere(&sphere, PG_GETARG_INT32(2));
+    if (!expect_sphere(&parser, &sphere))
+        return 0;
+    return make_hypersphere(&sphere, PG_GETARG_INT32(2), parser.errors);
 }
 
 /* The shortest digits that read back the same, whatever extra_float_digits says. */
@@ -119,7 +129,7 @@ Datum hypersphere_recv(PG_FUNCTION_ARGS) {
     Sphere sphere = {.dimensions = pq_getmsgint(message, sizeof(int16))};
     float *center;
 
-    check_dimension_count(sphere.dimensions);
+    check_dimension_count(sphere.dimensions, NULL);
     if (pq_getmsgint(message, sizeof(int16)) != 0)
         ereport(ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
                 errmsg("the reserved field of a binary hypersphere must be zero"));
@@ -128,7 +138,7 @@ Datum hypersphere_recv(PG_FUNCTION_ARGS) {
         center[axis] = pq_getmsgfloat4(message);
     sphere.radius = pq_getmsgfloat4(message);
     sphere.reach = pq_getmsgfloat4(message);
-    return make_hypersphere(&sphere, PG_GETARG_INT32(2));
+    return make_hypersphere(&sphere, PG_GETARG_INT32(2), NULL);
 }
 
 PG_FUNCTION_INFO_V1(hypersphere_send);
@@ -154,6 +164,6 @@ Datum hypersphere_modifier_in(PG_FUNCTION_ARGS) {
     if (count != 1)
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("type hypersphere takes one modifier, its number of dimensions"));
-    check_dimension_count(modifiers[0]);
+    check_dimension_count(modifiers[0], NULL);
     PG_RETURN_INT32(modifiers[0]);
 }
