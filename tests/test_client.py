@@ -339,6 +339,49 @@ def test_the_async_client_gives_the_same_answers(db, uri, photos):
     asyncio.run(main())
 
 
+def test_a_load_waits_for_a_stalled_server_and_can_be_cancelled_there(db, uri, connect):
+    """Older releases of psycopg let libpq's buffer take the whole load."""
+    vectors, sent = np.ones((20_000, 500), np.float32), [0]
+    pgsieve.connect(db).create_table("t", pgsieve.Vectors(500, "l2"), index=False)
+    pgsieve.connect(holder := connect(autocommit=False)).table("t", metric="l2").add(0, vectors[0])
+
+    async def main():
+        async with await pgsieve.connect_async(uri, progress=lambda *p: sent.append(p[1])) as own:
+            table = await own.table("t", metric="l2")
+            load = asyncio.create_task(table.add(range(len(vectors)), vectors))
+            while not value(db, "SELECT count(*) FROM pg_locks WHERE NOT granted"):
+                await asyncio.sleep(0.02)
+            await asyncio.sleep(0.3)
+            assert sent[-1] < len(vectors) / 4
+            load.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await load
+            holder.rollback()
+            await table.add(7, vectors[0])
+
+    asyncio.run(main())
+    assert column(db, "SELECT id FROM t") == [7]
+
+
+def test_ctrl_c_during_a_load_stores_nothing_and_spares_the_connection(db):
+    def interrupt(activity, done, total):
+        if done > 1000:
+            raise KeyboardInterrupt
+
+    table = pgsieve.connect(db, progress=interrupt).create_table("t", Codes(64))
+    with pytest.raises(KeyboardInterrupt):
+        table.add(range(ROWS), BITS)
+    table.add(7, 7)
+    assert column(db, "SELECT id FROM t") == [7]
+
+
+def test_a_connection_in_pipeline_mode_is_refused_before_anything_is_sent(db, photos):
+    for call in (lambda: photos.delete([1, 2]), lambda: photos.nearest(0)):
+        with db.pipeline(), pytest.raises(PgsieveError, match="pipeline mode"):
+            call()
+    assert photos.delete([1, 2]) == 2
+
+
 def test_loads_and_builds_report_their_progress(db, connect):
     reports, holder = [], connect(autocommit=False)
 

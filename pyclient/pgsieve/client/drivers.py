@@ -29,6 +29,7 @@ from pgsieve.client.statements import (
     Statement,
     Step,
 )
+from pgsieve.errors import PgsieveError
 
 Connection = psycopg.Connection[Any]
 AsyncConnection = psycopg.AsyncConnection[Any]
@@ -58,6 +59,12 @@ class _BinaryDumper(Dumper):
 
 def _prepare(connection: psycopg.BaseConnection[Any]) -> None:
     connection.adapters.register_dumper(Binary, _BinaryDumper)
+
+
+def _refuse_pipeline(connection: psycopg.BaseConnection[Any]) -> None:
+    """There execute() returns before its rows and its count have arrived, and COPY is barred."""
+    if connection.pgconn.pipeline_status:
+        raise PgsieveError("the client cannot work on a connection that is in pipeline mode")
 
 
 def _is_idle(connection: psycopg.BaseConnection[Any]) -> bool:
@@ -95,6 +102,7 @@ class Driver:
     def run(self, operation: Operation[Result]) -> Result:
         if isinstance(self.source, psycopg.Connection):
             with self._turn:
+                _refuse_pipeline(self.source)
                 return self._run(self.source, operation, None)
         with self.source.connection() as connection:
             _prepare(connection)
@@ -150,6 +158,7 @@ class AsyncDriver:
     async def run(self, operation: Operation[Result]) -> Result:
         if isinstance(self.source, psycopg.AsyncConnection):
             async with self._turn:
+                _refuse_pipeline(self.source)
                 return await self._run(self.source, operation, None)
         async with self.source.connection() as connection:
             _prepare(connection)
