@@ -77,6 +77,36 @@ class TestLengths:
         assert by_forced_index(db, self.NEAREST, [b"abd"]) == [(b"abc",)]
         verify(db, "t_idx")
 
+    @pytest.mark.parametrize(
+        "change",
+        [
+            "BEGIN; DELETE FROM t; INSERT INTO t VALUES ('abc'); ROLLBACK",
+            "BEGIN; SAVEPOINT s; UPDATE t SET code = 'abc'; ROLLBACK TO s; COMMIT",
+        ],
+    )
+    def test_change_of_length_that_is_rolled_back_admits_no_second_one(self, db, change):
+        db.execute("INSERT INTO t VALUES ('ab')")
+        db.execute(change)
+        with pytest.raises(errors.DataException, match="holds values of 16 bits, not 24"):
+            db.execute("INSERT INTO t VALUES ('abc')")
+        db.execute("INSERT INTO t VALUES ('ac')")
+        assert by_forced_index(db, self.NEAREST, [b"ab"]) == [(b"ab",), (b"ac",)]
+
+    def test_change_of_length_looks_at_the_old_rows_once_in_a_transaction(self, db):
+        def pages_read_by_ten_inserts():
+            touched = "SELECT pg_stat_get_xact_blocks_fetched('t'::regclass)"
+            before = value(db, touched)
+            for _ in range(10):
+                db.execute("SAVEPOINT s; INSERT INTO t VALUES ('abc'); RELEASE s")
+            return value(db, touched) - before
+
+        db.execute("INSERT INTO t SELECT 'ab' FROM generate_series(1, 1000)")
+        with db.transaction():
+            db.execute("DELETE FROM t")
+            assert 1000 <= pages_read_by_ten_inserts() < 1100
+        with db.transaction(), pytest.raises(errors.DataException, match="24 bits, not 16"):
+            db.execute("INSERT INTO t VALUES ('ab')")
+
     @pytest.mark.parametrize("query", [b"", b"a", b"abc", b"a" * 9000])
     def test_query_of_another_length_is_an_error(self, db, query):
         db.execute("INSERT INTO t VALUES ('ab')")

@@ -4,7 +4,9 @@ One backend is stopped at an exact page access while others work, for many such 
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from itertools import product
 
 import pytest
 from psycopg import errors
@@ -136,6 +138,28 @@ def test_rows_that_arrive_during_a_build_or_a_check_are_indexed_once(stage, stat
     for meanwhile in stage.each_pause(Event.READ, lambda: stage.first.execute(statement)):
         assert meanwhile(stage.second, lambda: stage.insert(stage.second, 300, stage.rival))
         meanwhile(stage.second, lambda: stage.churn(stage.second))
+
+
+def test_two_inserts_cannot_each_set_a_length(start_faulty_server):
+    server = start_faulty_server()
+    db, first, second = (server.session() for _ in range(3))
+    faults.install(db)
+
+    def reset():
+        db.execute("DROP TABLE IF EXISTS t; CREATE TABLE t (code bytea)")
+        db.execute("CREATE INDEX ON t USING mih (code); INSERT INTO t VALUES ('a'); DELETE FROM t")
+
+    def insert(session, code):
+        with suppress(errors.DataException):
+            session.execute("INSERT INTO t VALUES (%s)", [code])
+
+    reset()
+    total = faults.count_events(first, Event.READ, partial(insert, first, b"ab"))
+    for nth, rival in product(range(1, total + 1), [b"a", b"abc"]):
+        reset()
+        with faults.paused(first, Event.READ, nth, partial(insert, first, b"ab")) as meanwhile:
+            meanwhile(db, second, partial(insert, second, rival))
+        assert value(db, "SELECT count(*) FROM t") == 1
 
 
 @for_each_method

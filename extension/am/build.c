@@ -9,6 +9,7 @@
 #include "utils/memutils.h"
 
 #include "am/entry.h"
+#include "am/width.h"
 #include "storage/rewrite.h"
 
 typedef struct Build {

@@ -15,6 +15,4 @@ static inline NewEntry entry_for_key(const OperatorClass *operator_class, ItemPo
     return entry;
 }
 
-__attribute__((noreturn)) void report_other_width(Relation index, uint32 width, uint32 expected);
-
 #endif

@@ -16,6 +16,9 @@
 /* A key's width is its number of bits or dimensions. NULL keys are entries of no width. */
 #define NULL_WIDTH 0
 
+/* Added to the metapage's width while rows of two widths may be alive. */
+#define WIDTH_IN_DOUBT 0x80000000U
+
 /* Unlinked blocks that scans with a snapshot older than `horizon` may still be reading. */
 typedef struct RetiredList {
     BlockList blocks;
@@ -70,6 +73,14 @@ static inline int64 meta_live_rows(const Meta *meta) {
     for (uint32 i = 0; i < meta->segment_count; i++)
         rows += meta->segments[i].rows - meta->segments[i].dead;
     return rows;
+}
+
+/* Whether a page with this stamp is part of a segment or of the tail. */
+static inline bool meta_leads_to(const Meta *meta, uint64 owner, uint64 ordinal) {
+    for (uint32 i = 0; i < meta->segment_count; i++)
+        if (owner == meta->segments[i].pages.id)
+            return true;
+    return owner == meta->tail.id && ordinal >= meta->tail.start / PAYLOAD_BYTES;
 }
 
 /* Writes an empty index into an empty fork. */

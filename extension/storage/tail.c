@@ -69,7 +69,7 @@ static void write_entry(Relation index, Buffer meta_buffer, const char *bytes, s
             meta->tail.end = position;
             meta->tail.end_block = block;
             meta->tail.rows++;
-            if (width != NULL_WIDTH)
+            if (meta->width == NULL_WIDTH)
                 meta->width = width;
         }
         GenericXLogFinish(record);
@@ -77,11 +77,11 @@ static void write_entry(Relation index, Buffer meta_buffer, const char *bytes, s
     }
 }
 
-uint64 tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
-                   bool change_width) {
+TailGrowth tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
+                       bool despite_doubt) {
     size_t length = sizeof(EntryHeader) + entry_bytes(format, entry->width);
     EntryHeader *header = palloc(length);
-    uint64 tail_length = REFUSED_OTHER_WIDTH;
+    TailGrowth growth;
     Buffer meta_buffer;
     const Meta *meta;
 
@@ -91,16 +91,17 @@ uint64 tail_append(Relation index, const SegmentFormat *format, const NewEntry *
 
     meta_buffer = meta_lock(index, BUFFER_LOCK_EXCLUSIVE);
     meta = locked_meta(meta_buffer);
-    if (change_width || entry->width == meta->width || entry->width == NULL_WIDTH ||
-        meta->width == NULL_WIDTH) {
+    growth.before = meta->tail.end - meta->tail.start;
+    if (entry->width == meta->width || entry->width == NULL_WIDTH || meta->width == NULL_WIDTH ||
+        (despite_doubt && (meta->width & WIDTH_IN_DOUBT))) {
         while (meta->tail.last_ordinal < (meta->tail.end + length) / PAYLOAD_BYTES)
             add_page(index, meta_buffer);
         write_entry(index, meta_buffer, (const char *)header, length, entry->width);
-        tail_length = meta->tail.end - meta->tail.start;
     }
+    growth.after = meta->tail.end - meta->tail.start;
     UnlockReleaseBuffer(meta_buffer);
     pfree(header);
-    return tail_length;
+    return growth;
 }
 
 typedef struct TailReader {

@@ -29,14 +29,18 @@ typedef struct NewEntry {
     const void *bytes;
 } NewEntry;
 
-#define REFUSED_OTHER_WIDTH 0
+/* The tail's length in bytes. */
+typedef struct TailGrowth {
+    uint64 before;
+    uint64 after;
+} TailGrowth;
 
 /*
- * Returns the tail's length in bytes, or REFUSED_OTHER_WIDTH. With `change_width`, an entry of
- * another width is accepted and sets the index's width.
+ * Appends nothing if the metapage has another width than the entry's, or is in doubt about it and
+ * `despite_doubt` is not set.
  */
-uint64 tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
-                   bool change_width);
+TailGrowth tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
+                       bool despite_doubt);
 
 TailCopy *tail_copy_create(const TailInfo *tail, MemoryContext memory);
 void tail_copy_catch_up(TailCopy *copy, Relation index, const SegmentFormat *format,
