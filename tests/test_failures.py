@@ -8,7 +8,7 @@ import faults
 from faults import Action, Event
 from soak import long_form
 from subjects import ONE_FOR_EACH_METHOD, for_subjects
-from support import column, value, verify
+from support import column, index_state, value, verify
 from workload import POOL_ROWS, Workload
 
 for_each_method = for_subjects(ONE_FOR_EACH_METHOD)
@@ -20,6 +20,7 @@ STATEMENTS = {
     "concurrent build": "REINDEX INDEX CONCURRENTLY items_idx",
     "check": "SELECT pgsieve_verify('items_idx')",
 }
+INSERT_CODE = "INSERT INTO t VALUES (B'1'::bit(2048))"
 
 
 def drop_invalid_indexes(db):
@@ -87,6 +88,43 @@ def test_cancellation_at_any_page_leaves_a_sound_index(start_faulty_server, subj
     db = start_faulty_server().session()
     names = ["insert", "scan", *STATEMENTS]
     strike_everywhere(db, subject, run, Action.CANCEL, names, is_cancellation)
+
+
+@pytest.fixture
+def codes(start_faulty_server):
+    db = start_faulty_server().session()
+    faults.install(db)
+    db.execute("CREATE TABLE t (code bit(2048)); CREATE INDEX t_idx ON t USING mih (code)")
+    return db
+
+
+def is_cancelled(db, statement, at_write):
+    faults.arm(db, Event.UPKEEP_WRITE, at_write, Action.CANCEL)
+    try:
+        db.execute(statement)
+        faults.disarm(db)
+    except errors.QueryCanceled:
+        return True
+    return False
+
+
+def test_seals_that_always_time_out_fail_few_inserts(codes):
+    failures = sum(is_cancelled(codes, INSERT_CODE, at_write=1) for _ in range(1000))
+    assert 0 < failures < 30
+    assert value(codes, "SELECT count(*) FROM t") == 1000 - failures
+
+
+def test_vacuum_recovers_when_cancelled_merges_have_filled_the_index(codes):
+    codes.execute(INSERT_CODE)
+    to_seal = faults.count_events(codes, Event.UPKEEP_WRITE, lambda: codes.execute("VACUUM t"))
+    for _ in range(159):
+        codes.execute(INSERT_CODE)
+        assert is_cancelled(codes, "SELECT pgsieve_compact('t_idx')", at_write=to_seal + 1)
+    assert index_state(codes, "t_idx").segments == 160
+    codes.execute(INSERT_CODE)
+    codes.execute("VACUUM t")
+    assert index_state(codes, "t_idx").segments <= 2
+    verify(codes, "t_idx")
 
 
 @for_each_method

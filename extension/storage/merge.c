@@ -19,7 +19,7 @@
 #define HIGHEST_INSERT_LEVEL 1
 #define CROWDED_SEGMENTS 64
 
-/* Inserts stop sealing here, so that vacuum always has room to. */
+/* Inserts stop sealing here, so that they never fail for want of room. */
 #define INSERT_SEGMENT_LIMIT (MAX_SEGMENTS - 32)
 
 bool maintenance_begin(Maintenance *work, Relation index, Relation heap,
@@ -59,19 +59,6 @@ static bool copy_row(void *context, const Part *part, ItemPointer tid, const voi
     if (copying->is_dead == NULL || !copying->is_dead(tid, copying->context))
         rewrite_add(copying->rewrite, &(NewEntry){*tid, part->width, entry});
     return true;
-}
-
-void seal_tail(Maintenance *work, IndexBulkDeleteCallback is_dead, void *context) {
-    View *view = maintenance_view(work);
-    Copying copying = {NULL, is_dead, context};
-
-    if (view->meta.tail.rows == 0)
-        return;
-    copying.rewrite = rewrite_begin(work->index, work->heap, work->format, false);
-    for (int i = (int)view->meta.segment_count; i < view->part_count; i++)
-        part_visit_rows(view, &view->parts[i], true, copy_row, &copying);
-    rewrite_replace_tail(copying.rewrite, &view->meta.tail);
-    rewrite_publish(copying.rewrite);
 }
 
 static uint32 live_rows(const SegmentInfo *segment) {
@@ -140,21 +127,6 @@ static bool fills_level(const View *view, const SegmentInfo *leader, int segment
                                   view->meta.segment_count >= CROWDED_SEGMENTS);
 }
 
-void merge_after_insert(Relation index, Relation heap, const SegmentFormat *format) {
-    Maintenance work;
-    const View *view;
-
-    if (!maintenance_begin(&work, index, heap, format, false))
-        return;
-    view = maintenance_view(&work);
-    if (tail_is_full(&view->meta.tail, format) && view->part_count <= INSERT_SEGMENT_LIMIT) {
-        seal_tail(&work, NULL, NULL);
-        while (merge_once(&work, on_same_level, fills_level))
-            continue;
-    }
-    maintenance_end(&work);
-}
-
 static bool is_no_larger(const View *view, const SegmentInfo *leader, const SegmentInfo *other) {
     return live_rows(other) <= live_rows(leader);
 }
@@ -163,6 +135,40 @@ static bool is_worn_or_rivalled(const View *view, const SegmentInfo *leader, int
                                 uint64 rows) {
     return leader->dead > leader->rows / 4 ||
            (rows - live_rows(leader)) * FAN_IN > live_rows(leader);
+}
+
+/* Merges that were cancelled after their seal may have left the metapage no room for another. */
+void seal_tail(Maintenance *work, IndexBulkDeleteCallback is_dead, void *context) {
+    Copying copying = {NULL, is_dead, context};
+    View *view;
+
+    while (maintenance_view(work)->part_count > MAX_SEGMENTS &&
+           merge_once(work, is_no_larger, is_worn_or_rivalled))
+        continue;
+    view = maintenance_view(work);
+    if (view->meta.tail.rows == 0)
+        return;
+    copying.rewrite = rewrite_begin(work->index, work->heap, work->format, false);
+    for (int i = (int)view->meta.segment_count; i < view->part_count; i++)
+        part_visit_rows(view, &view->parts[i], true, copy_row, &copying);
+    rewrite_replace_tail(copying.rewrite, &view->meta.tail);
+    rewrite_publish(copying.rewrite);
+}
+
+void merge_after_insert(Relation index, Relation heap, const SegmentFormat *format) {
+    Maintenance work;
+    const View *view;
+
+    if (!maintenance_begin(&work, index, heap, format, false))
+        return;
+    view = maintenance_view(&work);
+    if (tail_is_full(&view->meta.tail, format)) {
+        if (view->part_count <= INSERT_SEGMENT_LIMIT)
+            seal_tail(&work, NULL, NULL);
+        while (merge_once(&work, on_same_level, fills_level))
+            continue;
+    }
+    maintenance_end(&work);
 }
 
 void merge_after_vacuum(Maintenance *work) {
