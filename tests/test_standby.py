@@ -109,6 +109,22 @@ def test_pages_are_reused_under_a_standbys_scan_only_without_feedback(
             promote(standby)  # the second scan began on a standby, and ends on a primary
 
 
+def test_damage_on_a_standby_is_not_taken_for_a_conflict(start_server, run):
+    primary = start_server()
+    db = primary.session()
+    workload = Workload(db, MIH_BIT, run.rng)
+    workload.start(db, run.rng, 6000)
+    standby = primary.start_standby(ignore_checksum_failure=True)
+    standby.stop()
+    path = standby.data_folder / value(db, "SELECT pg_relation_filepath('items_idx')")
+    with path.open("r+b") as file:
+        misplaced = file.read(2 * 8192)[8192:]
+        file.write(misplaced)
+    standby.start()
+    with pytest.raises(errors.IndexCorrupted, match="Block 2 should be"):
+        verify(standby.session(), "items_idx")
+
+
 @pytest.mark.parametrize(
     "build",
     [

@@ -6,6 +6,8 @@
 #include "access/xloginsert.h"
 #include "miscadmin.h"
 
+#include "storage/meta.h"
+
 void report_damage(Relation index, const char *detail) {
     ereport(ERROR, errcode(ERRCODE_INDEX_CORRUPTED),
             errmsg("index \"%s\" is damaged", RelationGetRelationName(index)),
@@ -13,27 +15,38 @@ void report_damage(Relation index, const char *detail) {
     pg_unreachable();
 }
 
+/* Replay unlinks a page before it reuses it. */
+static bool was_unlinked(Relation index, uint64 owner, uint64 ordinal) {
+    Meta meta;
+
+    meta_read(index, &meta);
+    return !meta_leads_to(&meta, owner, ordinal);
+}
+
 void report_wrong_page(Relation index, Buffer buffer, uint64 owner, uint64 ordinal) {
     Page page = BufferGetPage(buffer);
     BlockNumber block = BufferGetBlockNumber(buffer);
-    const PageStamp *found = page_stamp(page);
+    PageStamp found = *page_stamp(page);
 
     if (PageIsNew(page))
         report_damage(index, psprintf("Block %u is all zeroes.", block));
 
     /* Generic WAL cannot cancel a standby's queries before it reuses their pages. */
-    if (pages_may_be_reused())
-        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-                errmsg("canceling statement due to conflict with recovery"),
-                errdetail("Block %u of index \"%s\" was reused while the query needed it.", block,
-                          RelationGetRelationName(index)),
-                errhint("Repeat the query, or turn on hot_standby_feedback."));
+    if (pages_may_be_reused()) {
+        LockBuffer(buffer, BUFFER_LOCK_UNLOCK); /* the metapage's lock comes first */
+        if (was_unlinked(index, owner, ordinal))
+            ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                    errmsg("canceling statement due to conflict with recovery"),
+                    errdetail("Block %u of index \"%s\" was reused while the query needed it.",
+                              block, RelationGetRelationName(index)),
+                    errhint("Repeat the query, or turn on hot_standby_feedback."));
+    }
 
     report_damage(index,
                   psprintf("Block %u should be page %llu of %016llx, but is page %llu of "
                            "%016llx.",
                            block, (unsigned long long)ordinal, (unsigned long long)owner,
-                           (unsigned long long)found->ordinal, (unsigned long long)found->owner));
+                           (unsigned long long)found.ordinal, (unsigned long long)found.owner));
 }
 
 uint64 new_owner_id(void) {
