@@ -69,6 +69,12 @@ BREAKAGES = {
         "stamp == NULL",
         "test_damage.py",
     ),
+    "change the format with no migration": (
+        "storage/meta.h",
+        r"(    uint32 rows;\n)(    uint32 dead;.*\n)",
+        r"\2\1",
+        "test_upgrades.py -k earlier",
+    ),
     "search before row security": (
         "planner/ball.c",
         r"!restriction_is_securely_promotable\(clause, index->rel\)",
@@ -105,6 +111,7 @@ def main(names):
         for folder in ("extension", "pyclient", "sql", "tests"):
             shutil.copytree(ROOT / folder, copy / folder)
         shutil.copy(ROOT / "pyproject.toml", copy)
+        (copy / ".git").symlink_to(ROOT / ".git")  # for the earlier commit
         for breakage in names or BREAKAGES:
             failure = first_failure(copy, *BREAKAGES[breakage])
             print(f"{breakage}: {failure[1] if failure else 'NOT NOTICED'}", flush=True)
