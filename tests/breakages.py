@@ -82,7 +82,7 @@ BREAKAGES = {
         "test_security.py",
     ),
     "read a byte past a code": (
-        "mih/code.c",
+        "bridge/code.c",
         r"memcpy\(words, code_bytes\(code\), \(code->bits \+ 7\) / 8\)",
         "memcpy(words, code_bytes(code), code->bits / 8 + 1)",
         "test_fuzzing.py -k mih",

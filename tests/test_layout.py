@@ -8,13 +8,14 @@ from pgsieve.compiler import SOURCE_ROOT
 
 EXTENSION = SOURCE_ROOT / "extension"
 FOLDERS = {path.name for path in EXTENSION.iterdir() if path.is_dir()}
-BELOW_A_METHOD = {"am", "storage", "core"}
+BELOW_A_METHOD = {"am", "storage", "bridge", "core"}
 MAY_INCLUDE = {
     "core": set(),
+    "bridge": {"core"},
     "storage": {"core"},
     "am": {"storage", "core"},
     "planner": FOLDERS - {"rdma"},
-    "rdma": {"core"},
+    "rdma": {"bridge", "core"},
 }
 
 
@@ -29,8 +30,6 @@ def test_folder_includes_only_the_layers_below_it(folder):
     allowed = {folder, *MAY_INCLUDE.get(folder, BELOW_A_METHOD)}
     ours = [(file, name) for file, name in quoted_includes(folder) if (EXTENSION / name).exists()]
     assert ours
-    if folder == "rdma":  # both libraries read codes from datums by this one file
-        ours = [(file, name) for file, name in ours if name != "mih/code.h"]
     assert [(file, name) for file, name in ours if name.partition("/")[0] not in allowed] == []
 
 

@@ -5,7 +5,7 @@
 
 #include "catalog/pg_type.h"
 
-#include "mih/code.h"
+#include "bridge/code.h"
 #include "mih/jaccard.h"
 #include "mih/settings.h"
 #include "mih/stream.h"

@@ -7,8 +7,8 @@
 #include "port/pg_bitutils.h"
 #include "utils/builtins.h"
 
+#include "bridge/code.h"
 #include "core/jaccard_search.h"
-#include "mih/code.h"
 
 static double distance_between(Code left, Code right) {
     if (left.bits != right.bits)

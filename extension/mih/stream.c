@@ -3,7 +3,7 @@
  */
 #include "mih/stream.h"
 
-#include "mih/code.h"
+#include "bridge/code.h"
 #include "mih/mih.h"
 
 /* Most streams are asked for only a few rows, so the batches of TIDs start small. */

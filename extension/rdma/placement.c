@@ -12,8 +12,8 @@
 #include "utils/uuid.h"
 #include "varatt.h"
 
+#include "bridge/code.h"
 #include "core/host.h"
-#include "mih/code.h"
 
 static size_t layout_bytes(uint32 table_count) {
     return offsetof(MihLayout, tables) + table_count * sizeof(Substring);

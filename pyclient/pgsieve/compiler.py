@@ -40,12 +40,11 @@ else:
 _C_SOURCES = SOURCE_ROOT / "extension"
 
 _SOURCES_OF_BOTH = (
+    "bridge/*.c",
     "core/hamming.c",
     "core/mih_*.c",
     "core/planes.c",
     "core/simd.c",
-    "mih/code.c",
-    "storage/host.c",
 )
 
 _FLAGS = (

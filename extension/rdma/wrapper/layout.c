@@ -5,8 +5,8 @@
 
 #include "access/htup_details.h"
 
+#include "bridge/code.h"
 #include "core/host.h"
-#include "mih/code.h"
 #include "rdma/wrapper/analyze.h"
 
 #define SAMPLE_ROWS 8192

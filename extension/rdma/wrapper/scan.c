@@ -17,7 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "mih/code.h"
+#include "bridge/code.h"
 #include "rdma/wrapper/search.h"
 #include "rdma/wrapper/writer.h"
 

@@ -12,7 +12,7 @@
 #include "utils/memutils.h"
 #include "utils/tuplestore.h"
 
-#include "mih/code.h"
+#include "bridge/code.h"
 #include "rdma/wrapper/callbacks.h"
 #include "rdma/wrapper/entries.h"
 #include "rdma/wrapper/sweeper.h"

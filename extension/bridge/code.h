@@ -1,8 +1,8 @@
 /*
  * code.h: the SQL types that hold a binary code.
  */
-#ifndef PGSIEVE_MIH_CODE_H
-#define PGSIEVE_MIH_CODE_H
+#ifndef PGSIEVE_BRIDGE_CODE_H
+#define PGSIEVE_BRIDGE_CODE_H
 
 #include "postgres.h"
 

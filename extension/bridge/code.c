@@ -1,7 +1,7 @@
 /*
  * code.c: reading codes from datums.
  */
-#include "mih/code.h"
+#include "bridge/code.h"
 
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
