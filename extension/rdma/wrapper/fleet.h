@@ -5,7 +5,7 @@
 #define PGSIEVE_RDMA_WRAPPER_FLEET_H
 
 #include "rdma/placement.h"
-#include "rdma/wrapper/link.h"
+#include "rdma/wrapper/calls.h"
 
 typedef enum Access {
     FOR_READING,

@@ -4,7 +4,7 @@
 #ifndef PGSIEVE_RDMA_WRAPPER_VALUES_H
 #define PGSIEVE_RDMA_WRAPPER_VALUES_H
 
-#include "rdma/wrapper/link.h"
+#include "rdma/wrapper/message.h"
 
 #include "executor/tuptable.h"
 #include "fmgr.h"

@@ -1,0 +1,48 @@
+/*
+ * flight.h: one call under way. No step here waits: the caller polls the socket.
+ */
+#ifndef PGSIEVE_RDMA_WRAPPER_FLIGHT_H
+#define PGSIEVE_RDMA_WRAPPER_FLIGHT_H
+
+#include "rdma/wrapper/link.h"
+#include "rdma/wrapper/message.h"
+
+typedef struct Call {
+    Link *link;
+    const char *sql;
+    Arguments arguments;
+    bool prepare; /* it will come again */
+
+    Reply *reply;
+    const char *failure; /* of the connection */
+} Call;
+
+typedef enum Stage {
+    CONNECTING,
+    SENT,
+    ENDED
+} Stage;
+
+typedef struct Flight {
+    Call *call;
+    Stage stage;
+    short awaits; /* events of poll() */
+    bool may_repeat;
+    bool was_checked;
+    int64 heard; /* when the shard last showed life */
+    struct Prepared *preparing;
+    int results_until_prepared;
+} Flight;
+
+/* The statement that puts the extension on a session's search path, once it is installed. */
+extern const char *const find_extension_sql;
+
+void flight_start(Flight *flight, Call *call);
+
+/* For when the socket is ready. */
+void flight_continue(Flight *flight);
+
+/* Ends it with that failure, and closes its link. */
+void flight_give_up(Flight *flight, const char *reason);
+
+#endif
