@@ -105,15 +105,18 @@ static List *parse_addresses(List *server_options) {
         if (strstr(uri, ",postgres") != NULL)
             ereport(ERROR, errcode(ERRCODE_FDW_INVALID_STRING_FORMAT),
                     errmsg("the URIs in option \"shards\" need spaces between them"));
+        if (list_length(addresses) == MAX_SHARDS)
+            ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                    errmsg("option \"shards\" lists more than %d shards", MAX_SHARDS));
         address = parse_address(uri, list_length(addresses) + 1);
         if (list_member(addresses, address))
             ereport(ERROR, errcode(ERRCODE_FDW_INVALID_ATTRIBUTE_VALUE),
                     errmsg("shard %d is listed twice", list_length(addresses) + 1));
         addresses = lappend(addresses, address);
     }
-    if (addresses == NIL || list_length(addresses) > MAX_SHARDS)
+    if (addresses == NIL)
         ereport(ERROR, errcode(ERRCODE_FDW_INVALID_ATTRIBUTE_VALUE),
-                errmsg("option \"shards\" lists %d shards", list_length(addresses)),
+                errmsg("option \"shards\" lists no shard"),
                 errdetail("A server has 1 to %d shards.", MAX_SHARDS));
     return addresses;
 }
