@@ -40,6 +40,7 @@ def test_one_statement_may_delete_a_key_and_insert_it_again(images, on_conflict)
 
 
 def test_rows_of_a_function_that_failed_are_never_written(images):
+    """Before PostgreSQL 18, the failed INSERT's memory outlasts its subtransaction."""
     images.db.execute(
         """CREATE FUNCTION failing() RETURNS int LANGUAGE sql AS $$
                INSERT INTO images SELECT -n + 0 / (5 - n) FROM generate_series(1, 5) n; SELECT 1 $$;
@@ -71,15 +72,15 @@ def test_clean_up_refuses_to_wait_for_its_own_transaction(images):
     images.assert_complete(images.codes[0])
 
 
-def test_transaction_whose_writes_were_rolled_back_can_be_prepared(start_server, fleet):
-    with start_server(autovacuum=True, max_prepared_transactions=1).connect() as db:
-        coordinator = Fleet(db, fleet.servers, None)
-        coordinator.create()
-        for statement in [
-            "BEGIN; SAVEPOINT s; INSERT INTO images VALUES (1); ROLLBACK TO s",
-            "PREPARE TRANSACTION 'x'",
-            "INSERT INTO images VALUES (2)",
-            "COMMIT PREPARED 'x'",
-        ]:
-            db.execute(statement)
-        assert column(db, "SELECT id FROM images") == [2]
+def test_transaction_whose_writes_were_rolled_back_is_prepared_and_cleaned_up(start_server, fleet):
+    server = start_server(autovacuum=True, autovacuum_naptime=1, max_prepared_transactions=1)
+    coordinator, writer = Fleet(server.session(), fleet.servers, None), server.session()
+    coordinator.create()
+    writer.execute("""BEGIN; SAVEPOINT s;
+        INSERT INTO images SELECT n, n::bit(128) FROM generate_series(1, 3000) n; ROLLBACK TO s""")
+    assert sum(state.rows_written for state in coordinator.states()) == 3000
+    writer.execute("PREPARE TRANSACTION 'x'")
+    wait_until(lambda: not any(state.rows_written for state in coordinator.states()), 30)
+    writer.execute("INSERT INTO images VALUES (2)")
+    writer.execute("COMMIT PREPARED 'x'")
+    assert column(writer, "SELECT id FROM images") == [2]
