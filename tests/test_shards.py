@@ -1,5 +1,8 @@
 """A sharded table answers as one local table does, by either route."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import psycopg
 import pytest
@@ -59,6 +62,19 @@ def test_explain_shows_the_route_and_its_work(images):
     work = scan_work(images.db, nearest(100), q)
     assert (work["Searches by Homes"], work["Lookups"]) == (1, 0)
     assert work["Rows Fetched"] < 200
+
+
+def test_libfabric_adds_no_thread_and_no_signal_handler_to_a_backend(images, connect):
+    db = connect()
+    status = Path(f"/proc/{db.info.backend_pid}/status")
+
+    def traits():
+        return re.findall(r"^(?:Threads|SigIgn|SigCgt):.*", status.read_text(), re.MULTILINE)
+
+    before = traits()
+    use_route(db, "buckets")
+    assert scan_work(db, nearest(10), {"q": images.codes[0]})["Reads"] > 0
+    assert traits() == before
 
 
 def test_a_radius_search_goes_over_to_the_homes_when_its_buckets_are_crowded(fleet):
@@ -232,6 +248,17 @@ def test_mistakes_get_errors_that_name_them(images):
     with pytest.raises(psycopg.Error, match="Write through the foreign table"):
         images.shard(0).execute("INSERT INTO images VALUES (-7)")
     images.assert_complete(images.codes[0])
+
+
+@pytest.mark.parametrize("reply", ["SELECT 1::bigint", "SELECT 1::bigint WHERE false"])
+def test_a_short_reply_from_another_release_is_an_error(images, connect, reply):
+    images.shard(1).execute(
+        f"""ALTER FUNCTION pgsieve_shard_describe RENAME TO set_aside;
+        CREATE FUNCTION pgsieve_shard_describe(regclass) RETURNS SETOF bigint
+            LANGUAGE sql AS '{reply}'"""
+    )
+    with pytest.raises(psycopg.errors.ProtocolViolation, match="reply is incomplete"):
+        connect().execute("TABLE images")
 
 
 def test_a_list_of_shards_that_differs_is_an_error(images):

@@ -86,6 +86,8 @@ typedef struct Ticket {
     uint8 signature[16];
 } Ticket;
 
+StaticAssertDecl(sizeof(Ticket) <= 55, "verbs silently cuts off the rest of a connection request");
+
 /* What the shard answers with. */
 typedef struct Grant {
     uint64 address;

@@ -211,10 +211,13 @@ static void admit(Listener *listener, struct fi_eq_cm_entry *request, size_t byt
     pg_atomic_fetch_add_u32(&state_of(export)->readers, 1);
     if (fabric_open_endpoint(export->domain, request->info, listener->events, export->queue,
                              &reader->endpoint) == 0 &&
-        fi_accept(reader->endpoint, &export->grant, sizeof(Grant)) == 0)
+        fi_accept(reader->endpoint, &export->grant, sizeof(Grant)) == 0) {
         readers = lappend(readers, reader);
-    else
-        close_reader(reader);
+        return;
+    }
+    if (reader->endpoint == NULL) /* only an endpoint takes the request over, and ends it */
+        fi_reject(listener->endpoint, request->info->handle, NULL, 0);
+    close_reader(reader);
 }
 
 /* Closes the lapsed readers, and that of `ended`. Returns the next expiry. */
