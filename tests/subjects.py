@@ -101,6 +101,7 @@ def _spheres(rng, rows):
 RBV = Subject("rbv", "hypersphere(24)", "vector", "rbv (key)", "<->", "{key} @> {query}", _spheres)
 
 ONE_FOR_EACH_METHOD = [MIH_BIT, RBV, SCANN_L2]
+ONE_FOR_EACH_FORMAT = [*ONE_FOR_EACH_METHOD, MIH_JACCARD]  # it has its own segments and searcher
 ALL_SUBJECTS = [
     *ONE_FOR_EACH_METHOD,
     MIH_BIGINT,

@@ -8,11 +8,11 @@ from psycopg import errors
 
 import faults
 from faults import Event
-from subjects import ONE_FOR_EACH_METHOD, RBV, Items, for_subjects
+from subjects import MIH_JACCARD, ONE_FOR_EACH_FORMAT, RBV, Items, for_subjects
 from support import assert_same_ranking, assert_same_rows, by_forced_index, column, last_scan
 from workload import POOL_ROWS, Workload
 
-for_each_method = for_subjects(ONE_FOR_EACH_METHOD)
+for_each_method = for_subjects(ONE_FOR_EACH_FORMAT)
 
 
 @for_each_method
@@ -40,6 +40,20 @@ def test_self_join_searches_once_for_each_row(db, subject):
     query = f"SELECT a.id, b.id FROM items a JOIN items b ON {near} AND a.id < b.id"
     assert assert_same_rows(db, query, run=by_forced_index)
     assert last_scan(db).searches == 1000
+
+
+@for_subjects([MIH_JACCARD, RBV])
+def test_each_way_to_write_a_radius_loses_no_row(db, subject):
+    """rbv has no index condition for a distance, and serves only the order."""
+    items = Items(db, subject, rows=3000).load().create_index()
+    db.execute("CREATE TABLE radii AS SELECT 0.15::float8 AS radius; ANALYZE radii")
+    distance = subject.distance(items.query())
+    order = f"ORDER BY {distance}" if subject is RBV else ""
+    for near in ("{} < 0.15", "0.15 >= {}", "{} BETWEEN 0 AND 0.15", "{} <= radius"):
+        query = f"SELECT id FROM items WHERE {near.format(distance)} {order}"
+        assert (0,) in assert_same_rows(
+            db, f"SELECT id FROM radii, LATERAL ({query}) near", run=by_forced_index
+        )
 
 
 @pytest.mark.parametrize("dimensions", [1, 3, 385, 3072, 4096])

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from subjects import ALL_SUBJECTS, ONE_FOR_EACH_METHOD, Items, for_subjects
+from subjects import ALL_SUBJECTS, ONE_FOR_EACH_FORMAT, ONE_FOR_EACH_METHOD, Items, for_subjects
 from support import (
     assert_same_ranking,
     assert_same_rows,
@@ -50,15 +50,19 @@ def test_large_limit_and_no_limit_return_all_their_rows(db, items):
     assert len(everything) == len(items.keys)
 
 
-@for_subjects(ONE_FOR_EACH_METHOD)
+@for_subjects(ONE_FOR_EACH_FORMAT)
 def test_selective_filter_still_fills_the_limit(db, items):
-    query = items.nearest(where="WHERE tenant = 7")
+    farthest = (
+        f"SELECT id FROM items ORDER BY {items.subject.distance(items.query())} DESC LIMIT 30"
+    )
+    db.execute(f"UPDATE items SET tenant = -7 WHERE id IN ({farthest}); ANALYZE items")
+    query = items.nearest(where="WHERE tenant = -7")
     assert len(assert_same_ranking(db, query, run=by_forced_index)) == 10
     db.execute("CREATE INDEX by_tenant ON items (tenant)")
     assert "by_tenant" in [node.get("Index Name") for node in plan_nodes(db, query)]
 
 
-@for_subjects(ONE_FOR_EACH_METHOD)
+@for_subjects(ONE_FOR_EACH_FORMAT)
 def test_offset_pages_are_in_order_and_share_no_row(db, items):
     pages = [
         assert_same_ranking(db, items.nearest(limit=f"LIMIT 50 OFFSET {offset}"))
@@ -123,7 +127,7 @@ def test_lateral_batch_scans_the_index_once_for_each_probe(db, items, subject):
     assert last_scan(db).searches == 20
 
 
-@for_subjects(ONE_FOR_EACH_METHOD)
+@for_subjects(ONE_FOR_EACH_FORMAT)
 def test_memory_does_not_grow_with_the_number_of_searches(db, items, subject):
     backend = psutil.Process(db.info.backend_pid)
     probes = make_probes(db, items, 50)
