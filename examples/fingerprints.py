@@ -38,7 +38,7 @@ class Projection(NamedTuple):
     axes: np.ndarray
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self.mean) @ self.axes
+        return np.asarray((rows - self.mean) @ self.axes)
 
 
 def learn_projection(clean: np.ndarray, heard: np.ndarray, stride: int = 1) -> Projection:
@@ -50,7 +50,7 @@ def learn_projection(clean: np.ndarray, heard: np.ndarray, stride: int = 1) -> P
 
 def spread(prints: np.ndarray) -> np.ndarray:
     """The RMS distance to all other fingerprints. A lonely one can afford a larger sphere."""
-    return np.sqrt((prints**2).sum(axis=1) + DIMENSIONS)
+    return np.asarray(np.sqrt((prints**2).sum(axis=1) + DIMENSIONS))
 
 
 def learn(songs: Iterable[np.ndarray]) -> tuple[Projection, Tolerance]:
@@ -63,5 +63,5 @@ def learn(songs: Iterable[np.ndarray]) -> tuple[Projection, Tolerance]:
     project = learn_projection(*training_pairs(pieces, rng, hiss=0.15))
 
     # The projection has learnt to cancel the distortions that it saw, so measure it on new ones.
-    clean, heard = map(project, training_pairs(pieces, rng, hiss=0.15))
+    clean, heard = (project(rows) for rows in training_pairs(pieces, rng, hiss=0.15))
     return project, choose_tolerance(clean, heard, miss_rate=0.03, scale=spread(clean))

@@ -13,6 +13,7 @@ from pgvector.psycopg import register_vector
 import pgsieve
 from examples import fingerprints, sounds
 from examples.program import Uri, run
+from pgsieve.tolerance import Tolerance
 
 MODEL = "CREATE TABLE IF NOT EXISTS example_model (mean real[], axes real[], limits real[])"
 
@@ -24,10 +25,13 @@ VOTE = """SELECT song FROM example_prints, unnest(matching_points(sphere, %(clip
 app = typer.Typer(help=__doc__)
 
 
-def stored_model(db: pgsieve.Database) -> tuple[fingerprints.Projection, np.ndarray] | None:
+def stored_model(db: pgsieve.Database) -> tuple[fingerprints.Projection, Tolerance] | None:
     db.connection.execute(MODEL)
     row = db.connection.execute("TABLE example_model", binary=True).fetchone()
-    return row and (fingerprints.Projection(*map(np.float32, row[:2])), np.float32(row[2]))
+    if row is None:
+        return None
+    mean, axes = (np.array(part, np.float32) for part in row[:2])
+    return fingerprints.Projection(mean, axes), Tolerance(*row[2])
 
 
 @app.command()

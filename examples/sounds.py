@@ -25,7 +25,7 @@ def read_sound(path: Path) -> np.ndarray:
             channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
         except soundfile.LibsndfileError as error:
             raise ValueError(f"could not read {path}: {error.error_string}") from None
-    return resample_poly(channels.mean(axis=1), RATE, rate)
+    return np.asarray(resample_poly(channels.mean(axis=1), RATE, rate))
 
 
 def traces(sound: np.ndarray) -> np.ndarray:
@@ -36,12 +36,12 @@ def traces(sound: np.ndarray) -> np.ndarray:
     power = np.abs(rfft(windows(sound, FRAME)[::HOP] * np.hanning(FRAME).astype(np.float32))) ** 2
     bands = np.add.reduceat(power, np.geomspace(40, 1500, BANDS + 1).astype(int), axis=1)[:, :-1]
     rows = windows(np.log(bands + 1e-3), TRACE_FRAMES, axis=0).reshape(-1, BANDS * TRACE_FRAMES)
-    return rows - rows.mean(axis=1, keepdims=True)
+    return np.asarray(rows - rows.mean(axis=1, keepdims=True))
 
 
 def is_audible(rows: np.ndarray) -> np.ndarray:
     """Silence has a flat trace, which is the same in every song."""
-    return rows.std(axis=1) > 1.0
+    return np.asarray(rows.std(axis=1) > 1.0)
 
 
 def distort(sound: np.ndarray, rng: np.random.Generator, hiss: float) -> np.ndarray:
@@ -49,4 +49,4 @@ def distort(sound: np.ndarray, rng: np.random.Generator, hiss: float) -> np.ndar
     late = np.roll(sound, rng.integers(-HOP // 2, HOP // 2))
     tilted = late + rng.uniform(-0.3, 0.3) * np.roll(late, 1)
     noise = rng.standard_normal(len(sound)) * sound.std() * hiss
-    return (np.tanh(1.5 * tilted) + noise).astype(np.float32)
+    return np.asarray(np.tanh(1.5 * tilted) + noise, np.float32)
