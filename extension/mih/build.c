@@ -93,8 +93,9 @@ static void place_codes(const Tables *tables, uint32 *next_places, uint32 first_
         mih_bucket_entry(&tables->root->layout, codes + i * tables->words, entry);
         memcpy(record, entry, sizeof(entry));
         memcpy(record + tables->entry_bytes, &row, sizeof(row));
-        keys[i] = next_places[keys[i]]++;
     }
+    for (uint32 i = 0; i < count; i++) /* alone in a loop, so that the cache misses overlap */
+        keys[i] = next_places[keys[i]]++;
     shuffle_put(tables->shuffle, keys, records, count);
 }
 
