@@ -39,6 +39,16 @@ def test_any_fingerprints_are_searched_exactly(
     verify(db, "codes_idx")
 
 
+@pytest.mark.parametrize("density", [0.3, 0.8])
+def test_high_threshold_stops_reading_planes_once_few_rows_are_left(db, density):
+    codes = JaccardCodes(db, fingerprints(np.random.default_rng(6), 15_000, 2048, density))
+    query = codes.matrix[np.argsort(codes.matrix.sum(axis=1))[7500]]
+    codes.check_within(query, 0.9)
+    every_plane = last_scan(db).pages
+    codes.check_within(query, 0.05)
+    assert 0 < last_scan(db).rechecked < 200 and last_scan(db).pages < every_plane / 2
+
+
 class TestMorganLikeFingerprints:
     @pytest.fixture
     def codes(self, db):

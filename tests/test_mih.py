@@ -100,7 +100,7 @@ def test_near_neighbours_take_few_probes_and_far_ones_a_single_scan(db, rng):
 def test_empty_buckets_cost_no_page(db, rng):
     codes = Codes(db, clustered_bits(rng, 2000, 64, noise=0)[rng.integers(2000, size=100_000)])
     query = uniform(rng, 1, 64)[0]
-    for _ in range(2):  # the first run copies the occupancy bitmaps
+    for _ in range(20):  # until the backend has copies of the occupancy bitmaps
         assert codes.check_within(query, 7) == 0
     work = last_scan(db)
     assert work.scanned == 0 and work.empty_probes > 0.8 * work.probes

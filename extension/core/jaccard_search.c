@@ -11,7 +11,7 @@
 #include "core/host.h"
 
 #define GRADES 1024
-#define FIRST_CAPACITY 1024
+#define FIRST_CAPACITY 128
 
 typedef struct ExactHit {
     double distance;

@@ -11,23 +11,31 @@
 #include "core/host.h"
 #include "core/simd.h"
 
-#define LINE_WORDS (LINE_BYTES / 8)
 #define LINES_AHEAD 6
 
 /* The adder tree fills three digits above the lowest. */
 #define FEWEST_DIGITS 4
+#define MOST_DIGITS 17
 
 struct PlaneSums {
     uint32_t bits;
     uint32_t digits;
     uint32_t lines;
+    const uint64_t *query;
     uint32_t query_weight;
     bool counts_ones; /* the chosen planes are the query's ones, not its zeroes */
     uint32_t chosen_count;
+    uint32_t added;
     uint32_t *chosen;
-    uint64_t *sums; /* [line][digit][LINE_WORDS] */
-    uint64_t *zeroes;
 };
+
+/*
+ * One block is summed at a time. Memory of this size would go back to the system after each query,
+ * and taking it afresh costs as much as a short scan.
+ */
+static _Alignas(LINE_BYTES) uint64_t
+    block_sums[MOST_LINES * MOST_DIGITS * LINE_WORDS]; /* [line][digit] */
+static _Alignas(LINE_BYTES) uint64_t zeroes[MOST_LINES * LINE_WORDS];
 
 /* Afterwards bit j of square[i] is what bit i of square[j] was. */
 static void transpose_square(uint64_t *square) {
@@ -73,20 +81,19 @@ void planes_store(const uint64_t *codes, uint32_t first, uint32_t count, uint32_
     }
 }
 
-PlaneSums *plane_sums_create(uint32_t bits, uint32_t most_lines) {
+PlaneSums *plane_sums_create(uint32_t bits) {
     PlaneSums *sums = host_alloc(sizeof(PlaneSums));
 
     sums->bits = bits;
     sums->digits = GREATER(weight_planes(bits) + 1, FEWEST_DIGITS);
     sums->chosen = host_alloc(bit_planes(bits) * sizeof(uint32_t));
-    sums->sums = host_alloc_aligned((size_t)most_lines * sums->digits * LINE_BYTES);
-    sums->zeroes = host_alloc_aligned((size_t)most_lines * LINE_BYTES);
     return sums;
 }
 
 void plane_sums_set_query(PlaneSums *sums, const uint64_t *query) {
     uint32_t count = 0;
 
+    sums->query = query;
     sums->query_weight = code_weight(query, code_words(sums->bits));
     sums->counts_ones = sums->query_weight <= sums->bits / 2;
     for (uint32_t bit = 0; bit < bit_planes(sums->bits); bit++) {
@@ -96,23 +103,35 @@ void plane_sums_set_query(PlaneSums *sums, const uint64_t *query) {
     sums->chosen_count = count;
 }
 
+const uint64_t *plane_sums_query(const PlaneSums *sums) {
+    return sums->query;
+}
+
 uint32_t plane_sums_chosen(const PlaneSums *sums, const uint32_t **planes) {
     *planes = sums->chosen;
     return sums->chosen_count;
 }
 
 static uint64_t *digit_of(const PlaneSums *sums, size_t line, size_t digit) {
-    return sums->sums + (line * sums->digits + digit) * LINE_WORDS;
+    return block_sums + (line * sums->digits + digit) * LINE_WORDS;
 }
 
-void plane_sums_load(PlaneSums *sums, uint32_t lines, uint32_t weight_plane, const void *plane) {
+void plane_sums_start(PlaneSums *sums, uint32_t lines) {
     sums->lines = lines;
-    for (size_t line = 0; line < lines; line++) {
-        memcpy(digit_of(sums, line, weight_plane), (const char *)plane + line * LINE_BYTES,
-               LINE_BYTES);
-        for (uint32_t digit = weight_planes(sums->bits); digit < sums->digits && weight_plane == 0;
-             digit++)
+    sums->added = 0;
+    for (size_t line = 0; line < lines; line++)
+        for (uint32_t digit = weight_planes(sums->bits); digit < sums->digits; digit++)
             memset(digit_of(sums, line, digit), 0, LINE_BYTES);
+}
+
+void plane_sums_load(PlaneSums *sums, uint32_t first_weight_plane, const char *const *planes,
+                     uint32_t count, const char *const *upcoming) {
+    for (size_t line = 0; line < sums->lines; line++) {
+        for (int plane = 0; plane < PLANES_AT_ONCE && upcoming[plane] != NULL; plane++)
+            __builtin_prefetch(upcoming[plane] + line * LINE_BYTES, 0, 2);
+        for (uint32_t plane = 0; plane < count; plane++)
+            memcpy(digit_of(sums, line, first_weight_plane + plane),
+                   planes[plane] + line * LINE_BYTES, LINE_BYTES);
     }
 }
 
@@ -133,7 +152,7 @@ void plane_sums_load(PlaneSums *sums, uint32_t lines, uint32_t weight_plane, con
             PER_LINE = LINE_BYTES / (vector_bytes)                                                 \
         };                                                                                         \
         const size_t digits = sums->digits, lines = sums->lines;                                   \
-        Vector *line_sums = (Vector *)sums->sums;                                                  \
+        Vector *line_sums = (Vector *)block_sums;                                                  \
         const Vector *in[PLANES_AT_ONCE];                                                          \
                                                                                                    \
         memcpy((void *)in, (const void *)planes, sizeof(in));                                      \
@@ -174,7 +193,7 @@ DEFINE_ADDER(add_avx512, TARGET_AVX512, 64)
 DEFINE_ADDER(add_neon, , 16)
 #endif
 
-void plane_sums_add(PlaneSums *sums, const void *const *planes, uint32_t count,
+void plane_sums_add(PlaneSums *sums, const char *const *planes, uint32_t count,
                     const char *const *upcoming) {
     static void (*const adders[SIMD_LEVELS])(const PlaneSums *, const uint64_t *const *,
                                              const char *const *) = {
@@ -191,10 +210,11 @@ void plane_sums_add(PlaneSums *sums, const void *const *planes, uint32_t count,
     const char *ahead[PLANES_AT_ONCE];
 
     for (uint32_t plane = 0; plane < PLANES_AT_ONCE; plane++) {
-        padded[plane] = plane < count ? planes[plane] : sums->zeroes;
-        ahead[plane] = upcoming[plane] ? upcoming[plane] : (const char *)sums->zeroes;
+        padded[plane] = plane < count ? (const uint64_t *)planes[plane] : zeroes;
+        ahead[plane] = upcoming[plane] ? upcoming[plane] : (const char *)zeroes;
     }
     adders[simd_level](sums, padded, ahead);
+    sums->added += count;
 }
 
 /* Marks the rows whose sum is at least `least`, comparing from the lowest digit up. */
@@ -213,25 +233,41 @@ CLONED_FOR_CPU static void find_at_least(const uint64_t *sum, uint32_t digits, i
     ((Half *)marks)[1] = least > 0 ? (Half){0} : back;
 }
 
+/* distance = |q| + sign * (sum - M) */
+static int64_t sign_of_sum(const PlaneSums *sums) {
+    return sums->counts_ones ? -1 : 1;
+}
+
+static int64_t all_ones(const PlaneSums *sums) {
+    return (INT64_C(1) << weight_planes(sums->bits)) - 1;
+}
+
+void plane_sums_mark(const PlaneSums *sums, uint32_t line, uint32_t limit,
+                     uint64_t marks[LINE_WORDS]) {
+    int64_t boundary = all_ones(sums) + sign_of_sum(sums) * ((int64_t)limit - sums->query_weight);
+    int64_t most_to_come = 2 * (int64_t)(sums->chosen_count - sums->added);
+
+    find_at_least(digit_of(sums, line, 0), sums->digits,
+                  sums->counts_ones ? boundary - most_to_come : boundary + 1, marks);
+    for (uint32_t word = 0; word < LINE_WORDS && !sums->counts_ones; word++)
+        marks[word] = ~marks[word];
+}
+
 uint32_t plane_sums_filter(const PlaneSums *sums, uint32_t line, uint32_t limit, NearCode *near) {
     const uint64_t *sum = digit_of(sums, line, 0);
-    int64_t all_ones = (INT64_C(1) << weight_planes(sums->bits)) - 1;
-    int64_t sign = sums->counts_ones ? -1 : 1; /* distance = |q| + sign * (sum - M) */
-    int64_t boundary = all_ones + sign * ((int64_t)limit - sums->query_weight);
     uint64_t marks[LINE_WORDS];
     uint32_t found = 0;
 
-    find_at_least(sum, sums->digits, boundary + !sums->counts_ones, marks);
+    plane_sums_mark(sums, line, limit, marks);
     for (uint32_t word = 0; word < LINE_WORDS; word++)
-        for (uint64_t rows = sums->counts_ones ? marks[word] : ~marks[word]; rows != 0;
-             rows &= rows - 1) {
+        for (uint64_t rows = marks[word]; rows != 0; rows &= rows - 1) {
             int row = __builtin_ctzll(rows);
-            int64_t value = 0;
+            int64_t value = -all_ones(sums);
 
             for (uint32_t digit = 0; digit < sums->digits; digit++)
-                value |= (int64_t)(sum[digit * LINE_WORDS + word] >> row & 1) << digit;
+                value += (int64_t)(sum[digit * LINE_WORDS + word] >> row & 1) << digit;
             near[found++] = (NearCode){(uint16_t)(word * 64 + row),
-                                       (uint16_t)(sums->query_weight + sign * (value - all_ones))};
+                                       (uint16_t)(sums->query_weight + sign_of_sum(sums) * value)};
         }
     return found;
 }

@@ -16,8 +16,10 @@
 #include "core/hamming.h"
 
 #define LINE_BYTES 64
+#define LINE_WORDS (LINE_BYTES / 8)
 #define LINE_ROWS (LINE_BYTES * 8)
 #define PLANES_AT_ONCE 8
+#define MOST_LINES 512 /* in a block */
 
 /* A last byte that is not full has its bits at the top, so planes come in whole bytes. */
 static inline uint32_t bit_planes(uint32_t bits) {
@@ -37,22 +39,32 @@ static inline uint32_t planes_in_block(uint32_t bits) {
 void planes_store(const uint64_t *codes, uint32_t first, uint32_t count, uint32_t bits,
                   size_t plane_bytes, void *block);
 
-/* The running sums of one block, themselves held as planes. */
+/* The running sums of one block, themselves held as planes. Starting another block ends them. */
 typedef struct PlaneSums PlaneSums;
 
-PlaneSums *plane_sums_create(uint32_t bits, uint32_t most_lines);
+PlaneSums *plane_sums_create(uint32_t bits);
 
+/* The query must outlast the sums' use. */
 void plane_sums_set_query(PlaneSums *sums, const uint64_t *query);
+
+const uint64_t *plane_sums_query(const PlaneSums *sums);
 
 /* Lists the planes to add for that query, and returns their number. */
 uint32_t plane_sums_chosen(const PlaneSums *sums, const uint32_t **planes);
 
-/* For each block: load its weight planes, add the chosen ones, then filter. */
-void plane_sums_load(PlaneSums *sums, uint32_t lines, uint32_t weight_plane, const void *plane);
-
-/* Meanwhile prefetches PLANES_AT_ONCE upcoming planes, of which any may be NULL. */
-void plane_sums_add(PlaneSums *sums, const void *const *planes, uint32_t count,
+/*
+ * For each block: load its weight planes, add the chosen ones, then filter. The first two meanwhile
+ * prefetch PLANES_AT_ONCE upcoming planes, of which any may be NULL.
+ */
+void plane_sums_start(PlaneSums *sums, uint32_t lines);
+void plane_sums_load(PlaneSums *sums, uint32_t first_weight_plane, const char *const *planes,
+                     uint32_t count, const char *const *upcoming);
+void plane_sums_add(PlaneSums *sums, const char *const *planes, uint32_t count,
                     const char *const *upcoming);
+
+/* Marks the rows of a line that may end within `limit`, whatever the planes still to add hold. */
+void plane_sums_mark(const PlaneSums *sums, uint32_t line, uint32_t limit,
+                     uint64_t marks[LINE_WORDS]);
 
 /* As hamming_filter, for the LINE_ROWS rows of one line. */
 uint32_t plane_sums_filter(const PlaneSums *sums, uint32_t line, uint32_t limit, NearCode *near);

@@ -4,6 +4,7 @@
 #include "mih/jaccard.h"
 
 #include "core/host.h"
+#include "mih/plane_scan.h"
 #include "mih/stream.h"
 
 /* In a segment that has no planes. */

@@ -3,6 +3,7 @@
  */
 #include "mih/mih.h"
 
+#include "mih/plane_scan.h"
 #include "mih/settings.h"
 #include "mih/stream.h"
 

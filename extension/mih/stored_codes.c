@@ -1,5 +1,5 @@
 /*
- * stored_codes.c: writing, checking and scanning a segment's codes and their bit planes.
+ * stored_codes.c: writing, reading and checking a segment's codes and their bit planes.
  */
 #include "mih/stored_codes.h"
 
@@ -14,10 +14,11 @@
 /* A block is transposed in memory. */
 #define MAX_BLOCK_BYTES ((size_t)4 * 1024 * 1024)
 
+#define MAX_PLANE_LINES (PAYLOAD_BYTES / LINE_BYTES)
+StaticAssertDecl(MAX_PLANE_LINES <= MOST_LINES, "a plane of a whole page can be summed");
+
 #define ROWS_AT_ONCE 64
 #define SAMPLE_SEED 2
-
-StaticAssertDecl(PLANES_AT_ONCE <= MAX_ITEMS_TOGETHER, "planes are read together");
 
 struct CodeWriter {
     const SegmentBuild *build;
@@ -171,103 +172,4 @@ void verify_stored_codes(const Segment *segment) {
         report_damage(segment->index, "A segment's root disagrees with the metapage.");
     if (stored->planes.count > 0)
         verify_planes(segment);
-}
-
-/* Consecutive lines of one block. */
-typedef struct PlaneBlock {
-    PlaneSums *sums;
-    uint32 first_plane; /* its position among the segment's planes */
-    uint32 lines;
-    size_t offset; /* of those lines in each plane */
-    size_t plane_bytes;
-    uint32 weights_loaded;
-    const char *upcoming[PLANES_AT_ONCE];
-} PlaneBlock;
-
-static void load_weights(void *context, int run, uint32 first, uint32 count, const void *planes) {
-    PlaneBlock *block = context;
-
-    for (uint32 i = 0; i < count; i++)
-        plane_sums_load(block->sums, block->lines, block->weights_loaded++,
-                        (const char *)planes + i * block->plane_bytes + block->offset);
-}
-
-static void add_planes(void *context, const void *const *planes, int count) {
-    const PlaneBlock *block = context;
-    const void *lines[PLANES_AT_ONCE];
-
-    for (int i = 0; i < count; i++)
-        lines[i] = (const char *)planes[i] + block->offset;
-    plane_sums_add(block->sums, lines, count, block->upcoming);
-}
-
-/* The positions of a block's chosen planes from number `first` on, as many as are added at once. */
-static int list_group(const uint32 *chosen, uint32 chosen_count, uint32 first, uint32 first_plane,
-                      uint32 *positions) {
-    int count = (int)Min(chosen_count - first, PLANES_AT_ONCE);
-
-    for (int i = 0; i < count; i++)
-        positions[i] = first_plane + chosen[first + i];
-    return count;
-}
-
-static void sum_block(const Segment *segment, PlaneBlock *block, bool next_follows) {
-    const SegmentArray *planes = &stored_codes(segment)->planes;
-    uint32 bits = segment->info.width;
-    uint32 first = block->first_plane;
-    const uint32 *chosen;
-    uint32 chosen_count = plane_sums_chosen(block->sums, &chosen);
-
-    segment_visit(segment, planes, &(ItemRun){first + bit_planes(bits), weight_planes(bits)}, 1,
-                  load_weights, block);
-    for (uint32 done = 0; done < chosen_count; done += PLANES_AT_ONCE) {
-        uint32 positions[PLANES_AT_ONCE];
-        int count = 0;
-
-        /* Memory is the limit, so the next group is on its way while this one is added. */
-        if (done + PLANES_AT_ONCE < chosen_count)
-            count = list_group(chosen, chosen_count, done + PLANES_AT_ONCE, first, positions);
-        else if (next_follows)
-            count = list_group(chosen, chosen_count, 0, first + planes_in_block(bits), positions);
-        segment_expect(segment, planes, positions, count);
-        for (int i = 0; i < PLANES_AT_ONCE; i++) {
-            const char *plane =
-                i < count ? segment_likely_item(segment, planes, positions[i]) : NULL;
-
-            block->upcoming[i] = plane ? plane + block->offset : NULL;
-        }
-
-        count = list_group(chosen, chosen_count, done, first, positions);
-        segment_visit_together(segment, planes, positions, count, add_planes, block);
-    }
-}
-
-static void offer_lines(const PlaneSums *sums, uint32 first, uint32 end, const LineReader *reader) {
-    NearCode near[LINE_ROWS];
-
-    for (uint32 number = 0; first < end; number++, first += LINE_ROWS) {
-        ItemRun line = {first, Min(end - first, LINE_ROWS)};
-        uint32 found = plane_sums_filter(sums, number, reader->limit(reader->context, line), near);
-
-        while (found > 0 && near[found - 1].index >= line.count)
-            found--;
-        if (found > 0)
-            reader->take(reader->context, first, near, found);
-    }
-}
-
-void scan_planes(const Segment *segment, ItemRun rows, PlaneSums *sums, const LineReader *reader) {
-    const StoredCodes *stored = stored_codes(segment);
-    uint32 per_block = block_rows(stored), end = rows.first + rows.count;
-
-    for (uint32 first = rows.first, stop; first < end; first = stop) {
-        stop = Min(first - first % per_block + per_block, end);
-        sum_block(segment,
-                  &(PlaneBlock){sums, first / per_block * planes_in_block(segment->info.width),
-                                DIVIDE_UP(stop - first, LINE_ROWS), first % per_block / 8,
-                                stored->planes.item_bytes},
-                  stop < end);
-        offer_lines(sums, first, stop, reader);
-    }
-    segment->work->scanned += rows.count;
 }

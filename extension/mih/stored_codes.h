@@ -50,17 +50,4 @@ void verify_stored_codes(const Segment *segment);
 /* Shows `visit` consecutive rows of a segment or of the tail. */
 void visit_codes(const Part *part, ItemRun rows, ItemVisitor visit, void *context);
 
-/* The most lines that a plane may have, for plane_sums_create. */
-#define MAX_PLANE_LINES (PAYLOAD_BYTES / LINE_BYTES)
-
-/* Takes the rows of a line that lie within the Hamming distance that it asks for. */
-typedef struct LineReader {
-    uint32 (*limit)(void *context, ItemRun line);
-    void (*take)(void *context, uint32 first_row, const NearCode *near, uint32 count);
-    void *context;
-} LineReader;
-
-/* Scans from the start of a line, for the query that `sums` was last set to. */
-void scan_planes(const Segment *segment, ItemRun rows, PlaneSums *sums, const LineReader *reader);
-
 #endif

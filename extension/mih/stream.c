@@ -54,7 +54,7 @@ PlaneSums *stream_plane_sums(Stream *stream) {
     MemoryContext outer = MemoryContextSwitchTo(stream->memory);
 
     if (stream->plane_sums == NULL)
-        stream->plane_sums = plane_sums_create(stream->scope->width, MAX_PLANE_LINES);
+        stream->plane_sums = plane_sums_create(stream->scope->width);
     MemoryContextSwitchTo(outer);
     if (!stream->sums_know_query)
         plane_sums_set_query(stream->plane_sums, stream->code);

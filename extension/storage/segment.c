@@ -20,10 +20,12 @@
 
 /* A whole page is read long enough for the CPU's own prefetcher to take over. */
 #define MOST_BODY_BYTES 4096
-#define PLANE_START_BYTES 256
 
 /* How much segment_cached_item may keep in one backend. */
 #define COPIES_BUDGET ((size_t)64 * 1024 * 1024)
+
+/* Fresh memory is slow to touch, and a session that asks a query or two never gains from it. */
+#define LOADS_BEFORE_COPYING 1024
 
 static size_t copied_bytes;
 
@@ -190,14 +192,6 @@ void segment_prefetch(const Segment *segment, const SegmentArray *array, uint32 
     }
 }
 
-const char *segment_likely_item(const Segment *segment, const SegmentArray *array,
-                                uint32 position) {
-    uint32 per_page = items_per_page(array);
-    Page page = likely_page(segment, &(Span){array->first_page + position / per_page});
-
-    return page ? page_payload(page) + (size_t)(position % per_page) * array->item_bytes : NULL;
-}
-
 typedef struct Copying {
     char *to;
     size_t item_bytes;
@@ -256,41 +250,49 @@ void segment_gather(const Segment *segment, const SegmentArray *array, const uin
     }
 }
 
-void segment_visit_together(const Segment *segment, const SegmentArray *array,
-                            const uint32 *positions, int count,
-                            void (*visit)(void *context, const void *const *items, int count),
-                            void *context) {
+static Span span_of_item(const SegmentArray *array, uint32 position, size_t offset) {
     uint32 per_page = items_per_page(array);
-    const void *items[MAX_ITEMS_TOGETHER];
-    Buffer pinned[MAX_ITEMS_TOGETHER];
-    Span spans[MAX_ITEMS_TOGETHER] = {0};
+
+    return (Span){array->first_page + position / per_page,
+                  (uint16)((size_t)(position % per_page) * array->item_bytes + offset), 1};
+}
+
+void segment_visit_together(const Segment *segment, const SegmentArray *array,
+                            const ItemGroup *group, const ItemGroup *next, size_t offset,
+                            GroupVisitor visit, void *context) {
+    const char *items[MAX_ITEMS_TOGETHER], *upcoming[MAX_ITEMS_TOGETHER] = {0};
+    Buffer pinned[MAX_ITEMS_TOGETHER] = {0};
     int pins = 0;
 
     /* Holding several locks could deadlock with replay, so a standby works on copies. */
     if (reading_lock() != BUFFER_LOCK_UNLOCK) {
-        char *copies = palloc((size_t)count * array->item_bytes);
+        char *copies = palloc((size_t)group->count * array->item_bytes);
 
-        segment_gather(segment, array, positions, count, copies);
-        for (int i = 0; i < count; i++)
-            items[i] = copies + (size_t)i * array->item_bytes;
-        visit(context, items, count);
+        segment_gather(segment, array, group->positions, group->count, copies);
+        for (int i = 0; i < group->count; i++)
+            items[i] = copies + (size_t)i * array->item_bytes + offset;
+        visit(context, items, group->count, upcoming);
         pfree(copies);
         return;
     }
 
-    for (int i = 0; i < count; i++) {
-        check_range(segment, array, positions[i], 1);
-        spans[i] = (Span){array->first_page + positions[i] / per_page,
-                          (uint16)(positions[i] % per_page * array->item_bytes), 1};
+    for (int i = 0; i < next->count; i++) {
+        Span span = span_of_item(array, next->positions[i], offset);
+        Page page = likely_page(segment, &span);
+
+        prefetch_heads(segment, &span, 1);
+        upcoming[i] = page ? page_payload(page) + span.offset : NULL;
     }
-    prefetch_heads(segment, spans, count);
-    for (int i = 0; i < count; i++) {
-        prefetch_body(segment, &spans[i], Min(array->item_bytes, PLANE_START_BYTES));
-        if (i == 0 || spans[i].page != spans[i - 1].page)
-            pinned[pins++] = segment_lock_page(segment, spans[i].page, BUFFER_LOCK_UNLOCK);
-        items[i] = page_payload(BufferGetPage(pinned[pins - 1])) + spans[i].offset;
+    for (uint32 i = 0, page = 0; i < (uint32)group->count; i++) {
+        Span span = span_of_item(array, group->positions[i], offset);
+
+        check_range(segment, array, group->positions[i], 1);
+        if (i == 0 || span.page != page)
+            pinned[pins++] = segment_lock_page(segment, span.page, BUFFER_LOCK_UNLOCK);
+        page = span.page;
+        items[i] = page_payload(BufferGetPage(pinned[pins - 1])) + span.offset;
     }
-    visit(context, items, count);
+    visit(context, items, group->count, upcoming);
     while (pins > 0)
         ReleaseBuffer(pinned[--pins]);
     CHECK_FOR_INTERRUPTS();
@@ -298,13 +300,11 @@ void segment_visit_together(const Segment *segment, const SegmentArray *array,
 
 void segment_expect(const Segment *segment, const SegmentArray *array, const uint32 *positions,
                     int count) {
-    uint32 per_page = items_per_page(array);
+    for (int i = 0; i < count; i++) {
+        Span span = span_of_item(array, positions[i], 0);
 
-    for (int i = 0; i < count; i++)
-        prefetch_heads(segment,
-                       &(Span){array->first_page + positions[i] / per_page,
-                               (uint16)(positions[i] % per_page * array->item_bytes)},
-                       1);
+        prefetch_heads(segment, &span, 1);
+    }
 }
 
 static void visit_copies_abreast(const Segment *segment, const SegmentArray *array,
@@ -370,7 +370,7 @@ void segment_load_item(const Segment *segment, uint32 page, size_t offset, size_
     char payload[PAYLOAD_BYTES];
     SegmentCache *cache = segment->cache;
 
-    if (copied_bytes >= COPIES_BUDGET) {
+    if (copied_bytes >= COPIES_BUDGET || ++cache->loads <= LOADS_BEFORE_COPYING) {
         copy_bytes(segment, page, offset, bytes, item);
         return;
     }

@@ -28,6 +28,7 @@ typedef struct SegmentCache {
     SegmentPage *pages;
     const char **copies; /* payloads kept by segment_cached_item, by page */
     size_t copied_bytes;
+    uint32 loads;
     const void *root; /* as given to segment_set_root */
     void *derived;    /* the method's own, in `memory`; assign it only once it is complete */
 } SegmentCache;
@@ -62,16 +63,21 @@ void segment_visit(const Segment *segment, const SegmentArray *array, const Item
 void segment_prefetch(const Segment *segment, const SegmentArray *array, uint32 first,
                       uint32 count);
 
-/* Where an item was last seen, or NULL. It may be gone, so this is only for prefetching. */
-const char *segment_likely_item(const Segment *segment, const SegmentArray *array, uint32 position);
-
 #define MAX_ITEMS_TOGETHER 8
 
-/* Shows `visit` a few items at once, under the same rules. They must each fit a page. */
+typedef struct ItemGroup {
+    int count;
+    uint32 positions[MAX_ITEMS_TOGETHER];
+} ItemGroup;
+
+/* `upcoming` has where the next group's items were last seen, or NULLs: only for prefetching. */
+typedef void (*GroupVisitor)(void *context, const char *const *items, int count,
+                             const char *const *upcoming);
+
+/* Shows `visit` a few items at once, from `offset` bytes into each, under the same rules. */
 void segment_visit_together(const Segment *segment, const SegmentArray *array,
-                            const uint32 *positions, int count,
-                            void (*visit)(void *context, const void *const *items, int count),
-                            void *context);
+                            const ItemGroup *group, const ItemGroup *next, size_t offset,
+                            GroupVisitor visit, void *context);
 
 /* Is shown `count` items of every run, from `offset` items into it. */
 typedef void (*AbreastVisitor)(void *context, uint32 offset, uint32 count,

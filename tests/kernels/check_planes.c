@@ -29,21 +29,40 @@ static void fill_code(uint64_t *code, uint32_t bits, Density density) {
         ((uint8_t *)code)[bit / 8] &= ~(0x80 >> bit % 8);
 }
 
-static void add_block(PlaneSums *sums, const char *block, uint32_t bits, const uint64_t *query) {
+static void check_none_ruled_out(const PlaneSums *sums, const uint64_t *codes, uint32_t bits) {
+    NearCode near[MAX_FILTERED_CODES];
+    uint64_t marks[LINE_WORDS];
+    uint32_t limit = random_below(&seed, bits + 1);
+    uint32_t count =
+        hamming_filter(codes, LINE_ROWS, code_words(bits), plane_sums_query(sums), limit, near);
+
+    plane_sums_mark(sums, 0, limit, marks);
+    for (uint32_t i = 0; i < count; i++)
+        CHECK(marks[near[i].index / 64] >> near[i].index % 64 & 1, "%u bits, limit %u", bits,
+              limit);
+}
+
+static void add_block(PlaneSums *sums, const char *block, const uint64_t *codes, uint32_t bits,
+                      const uint64_t *query) {
+    const char *upcoming[PLANES_AT_ONCE] = {block};
     const uint32_t *chosen;
     uint32_t count;
 
     plane_sums_set_query(sums, query);
     count = plane_sums_chosen(sums, &chosen);
+    plane_sums_start(sums, LINES);
     for (uint32_t plane = 0; plane < weight_planes(bits); plane++)
-        plane_sums_load(sums, LINES, plane, block + (bit_planes(bits) + plane) * PLANE_BYTES);
+        plane_sums_load(sums, plane,
+                        &(const char *){block + (bit_planes(bits) + plane) * PLANE_BYTES}, 1,
+                        upcoming);
     for (uint32_t done = 0; done < count; done += PLANES_AT_ONCE) {
-        const void *planes[PLANES_AT_ONCE];
+        const char *planes[PLANES_AT_ONCE];
         uint32_t together = LESSER(count - done, PLANES_AT_ONCE);
 
         for (uint32_t i = 0; i < together; i++)
             planes[i] = block + chosen[done + i] * PLANE_BYTES;
-        plane_sums_add(sums, planes, together, (const char *[PLANES_AT_ONCE]){block});
+        plane_sums_add(sums, planes, together, upcoming);
+        check_none_ruled_out(sums, codes, bits);
     }
 }
 
@@ -52,7 +71,7 @@ static void check_length(SimdLevel level, uint32_t bits) {
     uint64_t *codes = host_alloc(ROWS * words * sizeof(uint64_t));
     uint64_t *query = host_alloc(words * sizeof(uint64_t));
     char *block = fenced_random_bytes(planes_in_block(bits) * PLANE_BYTES);
-    PlaneSums *sums = plane_sums_create(bits, LINES);
+    PlaneSums *sums = plane_sums_create(bits);
     uint32_t limits[] = {0, bits / 4, bits / 2, bits - 1, bits};
 
     for (uint32_t row = 0; row < ROWS; row++)
@@ -62,7 +81,7 @@ static void check_length(SimdLevel level, uint32_t bits) {
     for (Density density = EMPTY; density < DENSITIES; density++) {
         fill_code(query, bits, density);
         simd_level = level;
-        add_block(sums, block, bits, query);
+        add_block(sums, block, codes, bits, query);
         for (size_t i = 0; i < sizeof(limits) / sizeof(*limits); i++) {
             NearCode expected[LINE_ROWS], found[LINE_ROWS];
             size_t line = i % LINES;

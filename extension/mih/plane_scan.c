@@ -1,0 +1,177 @@
+/*
+ * plane_scan.c: adding up a block's planes, a group at a time.
+ *
+ * A partial sum bounds a row's distance from below. Once it has ruled out nearly the whole block,
+ * the codes of the rows that are left are cheaper to read than the other planes.
+ */
+#include "mih/plane_scan.h"
+
+#include "core/host.h"
+
+StaticAssertDecl(PLANES_AT_ONCE == MAX_ITEMS_TOGETHER, "planes are read together");
+
+#define PLANES_BETWEEN_LOOKS 16
+#define MOST_SURVIVORS 512
+
+/* Rough costs in nanoseconds: of a plane and of each of its lines, and of one row's code. */
+#define PLANE_NS 25
+#define LINE_NS 3
+#define CODE_NS 150
+
+/* Consecutive lines of one block. */
+typedef struct PlaneBlock {
+    const Segment *segment;
+    PlaneSums *sums;
+    const LineReader *reader;
+    ItemRun rows;
+    uint32 first_plane; /* its position among the segment's planes */
+    bool next_follows;
+    uint32 planes_read;
+    uint32 limits[MOST_LINES]; /* by line, as they were before the block */
+} PlaneBlock;
+
+static uint32 line_count(const PlaneBlock *block) {
+    return DIVIDE_UP(block->rows.count, LINE_ROWS);
+}
+
+static ItemRun line_rows(const PlaneBlock *block, uint32 line) {
+    return (ItemRun){block->rows.first + line * LINE_ROWS,
+                     Min(block->rows.count - line * LINE_ROWS, LINE_ROWS)};
+}
+
+/* The planes in the order of reading are the weights', the chosen ones, and the next block's. */
+static ItemGroup group_from(const PlaneBlock *block, uint32 first) {
+    uint32 bits = block->segment->info.width, weights = weight_planes(bits);
+    const uint32 *chosen;
+    uint32 end = weights + plane_sums_chosen(block->sums, &chosen);
+    uint32 base = block->first_plane;
+    ItemGroup group = {0};
+
+    if (first == end && block->next_follows) {
+        base += planes_in_block(bits);
+        first = 0;
+    }
+    group.count = (int)Min((first < weights ? weights : end) - first, PLANES_AT_ONCE);
+    for (uint32 i = 0; i < (uint32)group.count; i++)
+        group.positions[i] =
+            base + (first < weights ? bit_planes(bits) + first + i : chosen[first - weights + i]);
+    return group;
+}
+
+static void use_group(void *context, const char *const *planes, int count,
+                      const char *const *upcoming) {
+    const PlaneBlock *block = context;
+
+    if (block->planes_read < weight_planes(block->segment->info.width))
+        plane_sums_load(block->sums, block->planes_read, planes, count, upcoming);
+    else
+        plane_sums_add(block->sums, planes, count, upcoming);
+}
+
+/* Lists the rows that are not yet ruled out. Returns their number, or -1 if it is above `most`. */
+static int list_survivors(const PlaneBlock *block, uint32 most, ItemRun *survivors) {
+    uint32 count = 0;
+
+    for (uint32 line = 0; line < line_count(block); line++) {
+        ItemRun rows = line_rows(block, line);
+        uint64 marks[LINE_WORDS];
+
+        plane_sums_mark(block->sums, line, block->limits[line], marks);
+        for (uint32 word = 0; word < LINE_WORDS; word++)
+            for (; marks[word] != 0; marks[word] &= marks[word] - 1) {
+                uint32 row = word * 64 + __builtin_ctzll(marks[word]);
+
+                if (row >= rows.count)
+                    break;
+                if (count == most)
+                    return -1;
+                survivors[count++] = (ItemRun){rows.first + row, 1};
+            }
+    }
+    return (int)count;
+}
+
+static void offer_code(void *context, int run, uint32 row, uint32 count, const void *code) {
+    const PlaneBlock *block = context;
+    uint32 limit = block->limits[(row - block->rows.first) / LINE_ROWS];
+    NearCode near[MAX_FILTERED_CODES];
+
+    if (hamming_filter(code, 1, code_words(block->segment->info.width),
+                       plane_sums_query(block->sums), limit, near) > 0)
+        block->reader->take(block->reader->context, row, near, 1);
+}
+
+/* A plane adds 2 to the bound of a row that differs there, and about half of the rows do. */
+static bool is_worth_a_look(const PlaneBlock *block, uint32 added) {
+    return added % PLANES_BETWEEN_LOOKS == 0 && added > block->limits[0] * 5 / 4;
+}
+
+static bool finish_by_codes(PlaneBlock *block, uint32 planes_left) {
+    uint32 affordable = planes_left * (PLANE_NS + LINE_NS * line_count(block)) / CODE_NS;
+    ItemRun survivors[MOST_SURVIVORS];
+    int count = list_survivors(block, Min(affordable, MOST_SURVIVORS), survivors);
+
+    if (count < 0)
+        return false;
+    segment_visit(block->segment, &stored_codes(block->segment)->codes, survivors, count,
+                  offer_code, block);
+    block->segment->work->rechecked += count;
+    return true;
+}
+
+static void offer_lines(const PlaneBlock *block) {
+    const LineReader *reader = block->reader;
+    NearCode near[LINE_ROWS];
+
+    for (uint32 line = 0; line < line_count(block); line++) {
+        ItemRun rows = line_rows(block, line);
+        uint32 found =
+            plane_sums_filter(block->sums, line, reader->limit(reader->context, rows), near);
+
+        while (found > 0 && near[found - 1].index >= rows.count)
+            found--;
+        if (found > 0)
+            reader->take(reader->context, rows.first, near, found);
+    }
+}
+
+static void scan_block(PlaneBlock *block) {
+    const StoredCodes *stored = stored_codes(block->segment);
+    uint32 weights = weight_planes(block->segment->info.width);
+    const uint32 *chosen;
+    uint32 end = weights + plane_sums_chosen(block->sums, &chosen);
+    ItemGroup group = group_from(block, 0);
+
+    for (uint32 line = 0; line < line_count(block); line++)
+        block->limits[line] = block->reader->limit(block->reader->context, line_rows(block, line));
+    plane_sums_start(block->sums, line_count(block));
+    while (block->planes_read < end) {
+        /* Memory is the limit, so the next group is on its way while this one is added. */
+        ItemGroup next = group_from(block, block->planes_read + group.count);
+
+        if (block->planes_read > weights && is_worth_a_look(block, block->planes_read - weights) &&
+            finish_by_codes(block, end - block->planes_read))
+            return;
+        segment_visit_together(block->segment, &stored->planes, &group, &next,
+                               block->rows.first % block_rows(stored) / 8, use_group, block);
+        block->planes_read += group.count;
+        group = next;
+    }
+    offer_lines(block);
+}
+
+void scan_planes(const Segment *segment, ItemRun rows, PlaneSums *sums, const LineReader *reader) {
+    uint32 per_block = block_rows(stored_codes(segment)), end = rows.first + rows.count;
+
+    for (uint32 first = rows.first, stop; first < end; first = stop) {
+        stop = Min(first - first % per_block + per_block, end);
+        scan_block(
+            &(PlaneBlock){.segment = segment,
+                          .sums = sums,
+                          .reader = reader,
+                          .rows = {first, stop - first},
+                          .first_plane = first / per_block * planes_in_block(segment->info.width),
+                          .next_follows = stop < end});
+    }
+    segment->work->scanned += rows.count;
+}
