@@ -1,19 +1,15 @@
 """One table under pgsieve's index and pgvector's, and the fastest plan of each at equal recall."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-from pgvector import Bit, Vector
-from pgvector.psycopg import register_vector
-
-import pgsieve
 from bench.harness import Session, seconds
 from bench.shapes import base_and_queries
+from bench.tables import ItemTable, Kind, Search
 
 QUERIES = 100
 TENANTS = 100
+USUAL_SEARCH = Search()
 
 # An exact index is compared with a peer that misses one row in a hundred.
 HIGHEST_PEER_RECALL = 0.99
@@ -24,83 +20,37 @@ EFFORTS = {
 }
 
 
-@dataclass(frozen=True)
-class Kind:
-    name: str
-    type: str
-    operator: str
-    operator_class: str
-    method: str
-    metric: str
-    parameter: Callable[[np.ndarray], object]
-
-    def values(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors > 0 if self.type == "bit" else vectors
-
-
-CODES = Kind("codes", "bit", "<~>", "bit_hamming_ops", "mih", "hamming", Bit)
-VECTORS = Kind("vectors", "vector", "<->", "vector_l2_ops", "scann", "l2", Vector)
-
 Distances = list[list[float]]
 
 
-@dataclass(frozen=True)
-class Search:
-    k: int = 10
-    where: str = ""
-
-    def sql(self, kind: Kind, query: str = "%b") -> str:
-        return f"SELECT v {kind.operator} {query} FROM items {self.where} ORDER BY 1 LIMIT {self.k}"
-
-
-class Arena:
-    """A kept server remembers the table and the peers' indexes, which take minutes to build."""
+class Arena(ItemTable):
+    """A kept server also remembers the peers' indexes, which take minutes to build."""
 
     def __init__(
         self, session: Session, kind: Kind, shape: str, rows: int, width: int = 128, parts: int = 0
     ) -> None:
-        self.session, self.kind = session, kind
+        super().__init__(session, f"{kind.name}_{shape}_{rows}_{width}_{parts}", kind)
+        self.referee = session
         self.title = f"{kind.name} of {width:,}, {shape}, {rows:,} rows"
-        self.schema = f"{kind.name}_{shape}_{rows}_{width}_{parts}"
         self.peers = ["hnsw", "ivfflat"] if rows <= 100_000 else ["ivfflat"]
-        self.settings: dict[str, object] = {}
         base, self.queries = map(kind.values, base_and_queries(shape, rows, width, QUERIES))
         self.parameters = [kind.parameter(query) for query in self.queries]
-        self.reconnect()
-        if self.db.execute("SELECT to_regclass('items')").fetchone() == (None,):
-            with self.db.transaction():
-                self._create(base, parts)
-            self.db.execute("VACUUM ANALYZE items")
-        self.db.execute("DROP INDEX IF EXISTS ours")
-        self.db.execute(self._create_index("ours", kind.method))
-
-    def _create_index(self, name: str, method: str) -> str:
-        return f"CREATE INDEX {name} ON items USING {method} (v {self.kind.operator_class})"
-
-    def _create(self, base: np.ndarray, parts: int) -> None:
-        columns = f"id int, tenant int, v {self.kind.type}({base.shape[1]})"
-        split = "PARTITION BY HASH (id)" if parts else ""
-        self.db.execute(f"CREATE SCHEMA {self.schema}; CREATE TABLE items ({columns}) {split}")
-        for part in range(parts):
-            bounds = f"WITH (MODULUS {parts}, REMAINDER {part})"
-            self.db.execute(f"CREATE TABLE items_{part} PARTITION OF items FOR VALUES {bounds}")
-        ids = np.arange(len(base))
-        self.table().add(ids, base, tenant=ids % TENANTS)
-        self.db.execute("CREATE INDEX ON items (tenant)")
-        lists = round((len(base) / max(parts, 1)) ** 0.5)
+        self.fill_once(base, TENANTS, parts=parts)
+        lists = round((rows / max(parts, 1)) ** 0.5)
         for method in self.peers:
-            options = f" WITH (lists = {lists})" if method == "ivfflat" else ""
-            self.db.execute(self._create_index(method, method) + options)
+            self._index(method, method, f"WITH (lists = {lists})" if method == "ivfflat" else "")
+        self.db.execute("DROP INDEX IF EXISTS ours")
+        self._index("ours", kind.method)
 
-    def table(self) -> pgsieve.Table:
-        database = pgsieve.connect(self.db, progress=False)
-        return database.table("items", key="id", column="v", metric=self.kind.metric)
+    def _index(self, name: str, method: str, options: str = "") -> None:
+        key = f"v {self.kind.operator_class}"
+        self.db.execute(
+            f"CREATE INDEX IF NOT EXISTS {name} ON items USING {method} ({key}) {options}"
+        )
 
-    def reconnect(self, **settings: object) -> None:
-        self.settings = {"search_path": f"{self.schema},public", **settings}
-        self.own, self.other = (Session(self.session.server, **self.settings) for _ in range(2))
-        self.db = self.own.db
-        register_vector(self.db)
+    def connect(self, **settings: object) -> None:
+        super().connect(**settings)
+        self.other = Session(self.server, **self.settings)
 
     def use(self, method: str, **settings: object) -> None:
         """Hides the other methods' indexes from the planner, and takes a new connection."""
@@ -112,10 +62,10 @@ class Arena:
         )
         self.db.close()
         self.other.db.close()
-        self.reconnect(**settings)
+        self.connect(**settings)
 
     def one_by_one(self, search: Search, count: int) -> Distances:
-        fetch = partial(self.own.fetch, search.sql(self.kind))
+        fetch = partial(self.session.fetch, search.sql(self.kind))
         return [[row[0] for row in fetch([query])] for query in self.parameters[:count]]
 
     def peer_plans(self, method: str, search: Search) -> Iterator[str]:
@@ -139,7 +89,7 @@ def recall(found: Distances, truth: Distances) -> float:
 def contest(
     arena: Arena,
     work: str = "",
-    search: Search = Search(),
+    search: Search = USUAL_SEARCH,
     run: Runner = Arena.one_by_one,
     our_run: Runner | None = None,
     **our_settings: object,
@@ -169,4 +119,4 @@ def contest(
                 peers[f"{plan}, recall {found:.2f}"] = time_of(run, count)
                 break
     title = ", ".join(filter(None, [arena.title, work, f"recall {our_recall:.2f}"]))
-    arena.session.compare(title, ours, peers, 1)
+    arena.referee.compare(title, ours, peers, 1)

@@ -3,9 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from bench.arena import CODES, VECTORS, Arena, Distances, Kind, Runner, Search, contest
+from bench.arena import Arena, Distances, Runner, contest
 from bench.harness import Session, named
 from bench.shapes import SHAPES
+from bench.tables import CODES, VECTORS, Kind, Search
 
 USUAL_ROWS = 100_000
 MANY_ROWS = 3_000_000
@@ -15,13 +16,15 @@ def in_a_join(arena: Arena, search: Search, count: int, on: Session | None = Non
     array_type = "varbit[]" if arena.kind is CODES else "vector[]"
     statement = f"SELECT ARRAY({search.sql(arena.kind, 'q')}) FROM unnest(%s::{array_type}) q"
     texts = [parameter.to_text() for parameter in arena.parameters[:count]]
-    return [row[0] for row in (on or arena.own).fetch(statement, [texts])]
+    return [row[0] for row in (on or arena.session).fetch(statement, [texts])]
 
 
 def by_two_clients(arena: Arena, search: Search, count: int) -> Distances:
     """Each sends the whole batch, so that the server and not Python is what is shared."""
     with ThreadPoolExecutor(2) as pool:
-        return next(pool.map(partial(in_a_join, arena, search, count), (arena.own, arena.other)))
+        return next(
+            pool.map(partial(in_a_join, arena, search, count), (arena.session, arena.other))
+        )
 
 
 def through_python() -> Runner:
@@ -29,7 +32,7 @@ def through_python() -> Runner:
 
     def run(arena: Arena, search: Search, count: int) -> Distances:
         if arena.db not in tables:
-            tables[arena.db] = arena.table()
+            tables[arena.db] = arena.client()
         return [tables[arena.db].nearest(q, search.k).distances for q in arena.queries[:count]]
 
     return run
@@ -79,7 +82,7 @@ def large(session: Session, kind: Kind) -> None:
     contest(arenas[0], "Python client", our_run=through_python())
     with session.restarted(shared_buffers="128MB"):
         for arena in arenas:
-            arena.reconnect()
+            arena.connect()
             contest(arena, "shared_buffers 128 MB")
 
 

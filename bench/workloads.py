@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import psycopg
-from pgvector.psycopg import register_vector
 
 from bench import datasets
 from bench.harness import Rows, Session, seconds
+from bench.tables import VECTORS, ItemTable
 
 K = 10
 TENANTS = 1000
@@ -57,46 +56,14 @@ def workload(name: str) -> Workload:
     return Workload(name, METRICS[name], *(data[part].astype("f4") for part in ("base", "queries")))
 
 
-def copy_vectors(db: psycopg.Connection, table: str, vectors: np.ndarray, first: int = 0) -> None:
-    """Binary COPY of (id, tenant, v), laid out by NumPy so that the client is not what is timed."""
-    width = vectors.shape[1]
-    layout = [("fields", ">i2"), ("numbers", ">i4", 5), ("shape", ">i2", 2), ("v", ">f4", width)]
-    with db.cursor().copy(f"COPY {table} (id, tenant, v) FROM STDIN (FORMAT binary)") as copy:
-        copy.write(b"PGCOPY\n\xff\r\n\0" + bytes(8))
-        for start in range(0, len(vectors), 10_000):
-            block = vectors[start : start + 10_000]
-            ids = first + start + np.arange(len(block))
-            rows = np.empty(len(block), layout)
-            rows["fields"], rows["shape"], rows["v"] = 3, (width, 0), block
-            rows["numbers"] = np.stack(
-                np.broadcast_arrays(4, ids, 4, ids % TENANTS, 4 + 4 * width), 1
-            )
-            copy.write(rows.tobytes())
-        copy.write(b"\xff\xff")
-
-
-class Items:
-    """The table items (id, tenant, v) in a schema and on a connection of its own."""
+class Items(ItemTable):
+    """A set's rows, with at most one vector index."""
 
     def __init__(self, session: Session, data: Workload, method: str) -> None:
+        super().__init__(session, f"{data.name}_{method}", VECTORS)
         self.data, self.method = data, method
-        self.session = Session(session.server)
-        self.db = self.session.db
         self.distance = f"v {OPERATORS[data.metric]}"
-        register_vector(self.db)
-        schema = f"{data.name}_{method}"
-        self.db.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}; SET search_path = {schema}, public")
-        if self.value("SELECT to_regclass('items')") is None:
-            with self.db.transaction():
-                columns = f"id int PRIMARY KEY, tenant int, v vector({data.base.shape[1]})"
-                self.db.execute(f"CREATE TABLE items ({columns})")
-                copy_vectors(self.db, "items", data.base)
-                self.db.execute("CREATE INDEX items_tenant ON items (tenant)")
-            self.db.execute("VACUUM ANALYZE items")
-            self.db.execute("CHECKPOINT")
-
-    def value(self, query: str) -> object:
-        return self.db.execute(query).fetchall()[0][0]
+        self.fill_once(data.base, TENANTS, key="PRIMARY KEY")
 
     def set(self, name: str, setting: object) -> None:
         self.db.execute("SELECT set_config(%s, %s, false)", [name, str(setting)])
@@ -114,9 +81,6 @@ class Items:
             self.db.execute(f"COMMENT ON INDEX items_v IS '{self.build(options)}'")
             self.db.execute("CHECKPOINT")
         return self.value(remembered)
-
-    def index_bytes(self) -> int:
-        return self.value("SELECT pg_relation_size('items_v')")
 
     def nearest(self, where: str = "", query: str = "%b", k: int = K) -> str:
         return f"SELECT id FROM items {where} ORDER BY {self.distance} {query} LIMIT {k}"

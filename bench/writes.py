@@ -3,40 +3,29 @@
 from functools import partial
 
 import numpy as np
-from pgvector.psycopg import register_vector
 
-import pgsieve
-from bench.arena import CODES, VECTORS, Kind, Search
 from bench.harness import Session, build_and_watch_memory, console, named, race, seconds, show_time
 from bench.shapes import base_and_queries
+from bench.tables import CODES, VECTORS, ItemTable, Kind, Search
 
 WIDTH = 128
 
 
-class Growing:
-    """The table `items`, empty at first. Commits do not wait for the disk."""
+class Growing(ItemTable):
+    """Empty at first. Commits do not wait for the disk."""
 
     def __init__(self, session: Session, kind: Kind, rows: int, index: str = "") -> None:
-        self.kind = kind
-        self.session = Session(session.server, synchronous_commit="off")
-        self.db = self.session.db
-        register_vector(self.db)
+        super().__init__(session, "growing", kind, synchronous_commit="off")
         self.values, self.queries = map(
             kind.values, base_and_queries("clustered", rows, WIDTH, 200)
         )
-        self.db.execute("DROP TABLE IF EXISTS items")
-        columns = f"id int, v {kind.type}({WIDTH})"
-        self.db.execute(f"CREATE TABLE items ({columns}) WITH (autovacuum_enabled = off)")
-        database = pgsieve.connect(self.db, progress=False)
-        self.table = database.table("items", key="id", metric=kind.metric)
+        self.create(WIDTH, layout="WITH (autovacuum_enabled = off)")
+        self.table = self.client()
         index = index or f"{kind.method} (v {kind.operator_class})"
-        self.create_index = f"CREATE INDEX items_v ON items USING {index}"
+        self.create_index = f"CREATE INDEX items_v ON {self.schema}.items USING {index}"
 
     def add(self, start: int, stop: int) -> None:
         self.table.add(np.arange(start, stop), self.values[start:stop])
-
-    def index_bytes(self) -> int:
-        return self.session.fetch("SELECT pg_relation_size('items_v')")[0][0]
 
     def search_time(self) -> float:
         query = Search().sql(self.kind)
@@ -64,7 +53,7 @@ def single_inserts(session: Session) -> None:
     for kind, index in ((CODES, ""), (VECTORS, ""), (VECTORS, "rbv (hypersphere(v, 20))")):
         items = Growing(session, kind, rows, index)
         items.db.execute(items.create_index)
-        insert = partial(items.db.execute, "INSERT INTO items VALUES (0, %b)", prepare=True)
+        insert = partial(items.db.execute, "INSERT INTO items (id, v) VALUES (0, %b)", prepare=True)
         times = [seconds(partial(insert, [kind.parameter(value)])) for value in items.values]
         median, nearly_all, longest = map(show_time, np.percentile(times, [50, 99, 100]))
         console.print(
