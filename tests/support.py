@@ -53,7 +53,7 @@ def sieve_scans(db, query, parameters=None, options=""):
     ours = column(
         db,
         """SELECT relname FROM pg_class JOIN pg_am ON pg_am.oid = relam
-           WHERE amname IN ('mih', 'rbv', 'scann')""",
+           JOIN pg_proc ON pg_proc.oid = amhandler WHERE probin = 'pgsieve'""",
     )
     nodes = plan_nodes(db, query, parameters, options)
     return [node for node in nodes if node.get("Index Name") in ours]

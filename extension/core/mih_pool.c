@@ -13,7 +13,7 @@ void hit_list_create(HitList *list) {
     *list = (HitList){host_alloc(FIRST_CAPACITY * sizeof(MihHit)), 0, FIRST_CAPACITY};
 }
 
-void hit_list_reserve(HitList *list, size_t count) {
+static void hit_list_reserve(HitList *list, size_t count) {
     if (count > list->capacity) {
         size_t capacity = GREATER(count, 2 * list->capacity);
 

@@ -41,7 +41,6 @@ typedef struct Pool {
 } Pool;
 
 void hit_list_create(HitList *list);
-void hit_list_reserve(HitList *list, size_t count);
 
 void pool_create(Pool *pool, uint32_t bits);
 void pool_start(Pool *pool, uint32_t floor, uint32_t ceiling, uint64_t wanted);

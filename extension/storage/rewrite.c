@@ -34,7 +34,7 @@ struct Rewrite {
     uint32 unlinked_count;
 };
 
-size_t maintenance_bytes(void) {
+static size_t maintenance_bytes(void) {
     bool own_limit = MyBackendType == B_AUTOVAC_WORKER && autovacuum_work_mem != -1;
 
     return (size_t)(own_limit ? autovacuum_work_mem : maintenance_work_mem) * 1024;

@@ -23,7 +23,4 @@ void rewrite_replace_tail(Rewrite *rewrite, const TailInfo *tail);
 /* Builds the segments and swaps them in with one write of the metapage. */
 void rewrite_publish(Rewrite *rewrite);
 
-/* maintenance_work_mem, or autovacuum's own limit. */
-size_t maintenance_bytes(void);
-
 #endif
