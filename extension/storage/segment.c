@@ -391,7 +391,7 @@ SegmentCache *segment_cache_load(Segment *segment, MemoryContext memory) {
     const SegmentInfo *info = &segment->info;
     SegmentCache *cache = palloc0(sizeof(SegmentCache));
     MemoryContextCallback *on_delete = palloc(sizeof(MemoryContextCallback));
-    void *root = host_alloc(info->root_bytes);
+    void *root = host_alloc_aligned(info->root_bytes);
     uint32 length;
     BlockNumber *blocks = block_list_read(segment->index, &info->pages, &length);
 
