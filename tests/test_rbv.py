@@ -126,6 +126,11 @@ def test_index_agrees_with_the_operator_on_the_boundary_of_any_spheres(
     points += as_vectors(centers[some[:3]])
     assert assert_same_rows(db, BATCH, [points], run=by_forced_index)
     assert_same_rows(db, ANY, [points], run=by_forced_index)
+    for row in some[:3, None]:  # clips that end on a boundary, and otherwise lie outside it
+        end = touching_points(rng, centers[row], radius[row], reach[row])
+        steps = np.linspace(rng.choice([0.01, 0.5]), 0, rng.choice([2, 7, 40]))[:, None]
+        clip = np.clip(end + (end - centers[row]) * steps, -3e38, 3e38)
+        assert_same_rows(db, ANY, [as_vectors(clip)], run=by_forced_index)
     assert_same_ranking(db, NEAREST, points[:1], run=by_forced_index)
     among = NEAREST.replace("ORDER", "WHERE print @> ANY (%s::vector[]) ORDER")
     assert_same_ranking(db, among, [points[1], points], run=by_forced_index)
@@ -160,6 +165,35 @@ def test_any_returns_each_row_once_and_shares_work_between_close_points(db, rng)
     for nothing in ([], [None], None):
         hidden = "SELECT id FROM songs WHERE print @> ANY ((SELECT %s::vector[])::vector[])"
         assert by_index(db, hidden, [nothing]) == []
+
+
+def test_plain_spheres_are_sieved_once_for_close_points(db, rng):
+    centers = rng.standard_normal((20_000, 48), np.float32)
+    index_songs(db, centers, 4)
+    outwards = np.linspace(4.6, 3.4, 32)[:, None] / 48**0.5  # the middle is on the boundary
+    clip = [as_vectors(centers[15_000] + 0.1 / 48**0.5 + outwards)]
+    assert {row for _, row in assert_same_rows(db, BATCH, clip)} == {15_000}
+    singly = last_scan(db)
+    assert assert_same_rows(db, ANY, clip) == [(15_000,)]
+    assert len(centers) / 2 < last_scan(db).scanned < singly.scanned / 16
+
+
+@pytest.mark.parametrize(
+    ("draw", "most_read"),
+    [
+        (lambda rng, rows: clustered_points(rng, rows, 32), 0.2),
+        (lambda rng, rows: rng.laplace(size=(rows, 32)), 0.1),
+        (lambda rng, rows: rng.uniform(0, 100, (rows, 2)), 0.04),
+    ],
+    ids=["clustered", "long-tailed", "flat"],
+)
+def test_most_lines_are_ruled_out_unread(db, rng, draw, most_read):
+    centers = draw(rng, 100 * 512)
+    index_songs(db, centers, 1.5, 0.6)
+    points = centers[::2560] + 0.1
+    assert len(assert_same_rows(db, BATCH, [as_vectors(points)])) >= len(points)
+    read = 1 - last_scan(db).empty_probes / len(points) / 100
+    assert 0 < read < most_read
 
 
 @pytest.mark.parametrize("rows", [12, 40, 70, 140])
@@ -198,6 +232,23 @@ def test_limit_one_stops_at_the_popular_rows(db, rng, index_first):
     assert len(by_index(db, BATCH, [points])) == 51
     assert stopped.probes < last_scan(db).probes / 2
     assert by_index(db, f"{ANY} LIMIT 1", [points[40:41] * 32]) == [(4_000,)]
+
+
+def test_a_join_reads_the_first_rows_apart_only_while_it_stops_early(db, rng):
+    centers = rng.standard_normal((30_000, 16), np.float32)
+    index_songs(db, centers, 0.8, 0.4)
+
+    def probes(query, points):
+        assert_same_rows(db, query, [as_vectors(points)])
+        return last_scan(db).probes
+
+    popular, strangers = centers[:4000:200], rng.standard_normal((10, 16))
+    one_by_one = sum(probes(BATCH, [point]) for point in popular)
+    assert probes(BATCH, popular) < 0.8 * one_by_one
+
+    first_only = BATCH.replace("OFFSET 0", "LIMIT 1")
+    apart = probes(first_only, [*strangers, popular[0]]) + probes(first_only, popular)
+    assert probes(first_only, [*strangers, popular[0], *popular]) == apart
 
 
 def test_index_created_on_an_empty_table_is_as_good_as_a_fresh_one_after_vacuum(db, rng):

@@ -24,17 +24,6 @@ void sort_axes(ScoredAxis *axes, uint32_t count) {
     qsort(axes, count, sizeof(ScoredAxis), compare_axes);
 }
 
-static int compare_floats(const void *left, const void *right) {
-    float a = *(const float *)left, b = *(const float *)right;
-
-    return (a > b) - (a < b);
-}
-
-void sort_floats(float *values, size_t count) {
-    qsort(values, count, sizeof(float), compare_floats);
-    host_check_interrupts();
-}
-
 CLONED_FOR_CPU uint32_t rank_roughly(const float *scores, uint32_t count, float least,
                                      uint8_t *positions) {
     uint8_t kept[MAX_RANKED] = {0};

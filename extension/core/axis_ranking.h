@@ -4,7 +4,6 @@
 #ifndef PGSIEVE_CORE_AXIS_RANKING_H
 #define PGSIEVE_CORE_AXIS_RANKING_H
 
-#include <stddef.h>
 #include <stdint.h>
 
 typedef struct ScoredAxis {
@@ -14,8 +13,6 @@ typedef struct ScoredAxis {
 
 /* Highest score first. */
 void sort_axes(ScoredAxis *axes, uint32_t count);
-
-void sort_floats(float *values, size_t count);
 
 #define MAX_RANKED 256
 

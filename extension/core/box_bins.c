@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "core/axis_ranking.h"
+#include "core/floats.h"
 
 #define FEWEST_BINS 8
 #define MOST_BINS 128
@@ -116,7 +117,7 @@ static void place_edges(BoxBins *boxes, uint32_t column, PackedSpheres sample, f
             sides[count++] = middle + packed_reach(sphere);
         }
     }
-    sort_floats(sides, count);
+    floats_sort(sides, count);
     for (uint32_t edge = 0; edge + 1 < boxes->bins; edge++)
         *edge_at(boxes, column, edge) = sides[(edge + 1) * count / boxes->bins];
 }

@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#include "core/floats.h"
+
 #define SLICES 64
 #define FULL_BUDGET 255.0F
 
@@ -74,7 +76,7 @@ CellColumn *cell_columns_train(PackedSpheres sample) {
         unpack_axis(sample, axes[i].axis, values);
         columns[i] =
             (CellColumn){axes[i].axis, (float)mean_of(values, sample.count), (float)axes[i].score};
-        sort_floats(values, sample.count);
+        floats_sort(values, sample.count);
         place_ends(&columns[i], values, sample.count);
     }
     host_free(axes);

@@ -9,26 +9,25 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/host.h"
-#include "core/simd.h"
+#include "core/floats.h"
 
 #define STEP 16
 #define ROUNDING_MARGIN 1e-4F /* of a float32 sum of up to 16,000 squares, taken in steps */
 
-void pack_sphere(const Sphere *sphere, PackedSphere *packed) {
-    float largest = isfinite(sphere->reach) ? sphere->reach : 0;
+CLONED_FOR_CPU void pack_sphere(const Sphere *sphere, PackedSphere *restrict packed) {
+    float largest = floats_largest_magnitude(sphere->center, sphere->dimensions);
     int exponent;
 
-    for (uint32_t axis = 0; axis < sphere->dimensions; axis++)
-        largest = GREATER(largest, fabsf(sphere->center[axis]));
+    if (isfinite(sphere->reach))
+        largest = GREATER(largest, sphere->reach);
     frexpf(GREATER(largest, 0x1p-110F), &exponent);
 
     memset(packed, 0, packed_sphere_bytes(sphere->dimensions));
     packed->radius = sphere->radius;
     packed->reach = sphere->reach;
     packed->scale = ldexpf(1, 15 - exponent);
-    for (uint32_t axis = 0; axis < sphere->dimensions; axis++) {
-        long units = lrintf(sphere->center[axis] * packed->scale);
+    for (size_t axis = 0; axis < sphere->dimensions; axis++) {
+        int32_t units = (int32_t)round_float(sphere->center[axis] * packed->scale);
 
         packed->center[axis] = (int16_t)GREATER(-INT16_MAX, LESSER(units, INT16_MAX));
     }
@@ -67,10 +66,10 @@ typedef struct Gaps {
 typedef Gaps (*StepKernel)(const int16_t *center, const float *point, float scale);
 
 ALWAYS_INLINE Verdict judge(StepKernel kernel, const PackedSphere *sphere, const float *point,
-                            uint32_t dimensions) {
+                            float spread, uint32_t dimensions) {
     float slack = sqrtf((float)dimensions);
-    float radius = sphere->radius * sphere->scale;
-    float reach = sphere->reach * sphere->scale;
+    float radius = (sphere->radius + spread) * sphere->scale;
+    float reach = (sphere->reach + spread) * sphere->scale;
     float outer = (radius + slack) * (1 + ROUNDING_MARGIN);
     float inner = radius * (1 - ROUNDING_MARGIN) - slack;
     Gaps total = {0, 0};
@@ -112,8 +111,9 @@ ALWAYS_INLINE Gaps step_plain(const int16_t *center, const float *point, float s
     return (Gaps){squares[0], widest};
 }
 
-static Verdict judge_plain(const PackedSphere *sphere, const float *point, uint32_t dimensions) {
-    return judge(step_plain, sphere, point, dimensions);
+static Verdict judge_plain(const PackedSphere *sphere, const float *point, float spread,
+                           uint32_t dimensions) {
+    return judge(step_plain, sphere, point, spread, dimensions);
 }
 
 #ifdef SIMD_X86
@@ -142,9 +142,9 @@ TARGET_AVX2 ALWAYS_INLINE Gaps step_avx2(const int16_t *center, const float *poi
     return fold_x86(gaps_avx2(center, point, scale), gaps_avx2(center + 8, point + 8, scale));
 }
 
-TARGET_AVX2 static Verdict judge_avx2(const PackedSphere *sphere, const float *point,
+TARGET_AVX2 static Verdict judge_avx2(const PackedSphere *sphere, const float *point, float spread,
                                       uint32_t dimensions) {
-    return judge(step_avx2, sphere, point, dimensions);
+    return judge(step_avx2, sphere, point, spread, dimensions);
 }
 #endif
 
@@ -165,22 +165,30 @@ ALWAYS_INLINE Gaps step_neon(const int16_t *center, const float *point, float sc
     return (Gaps){vaddv_f32(vadd_f32(vget_low_f32(sums), vget_high_f32(sums))), vmaxvq_f32(widest)};
 }
 
-static Verdict judge_neon(const PackedSphere *sphere, const float *point, uint32_t dimensions) {
-    return judge(step_neon, sphere, point, dimensions);
+static Verdict judge_neon(const PackedSphere *sphere, const float *point, float spread,
+                          uint32_t dimensions) {
+    return judge(step_neon, sphere, point, spread, dimensions);
 }
 #endif
 
-Verdict judge_point(const PackedSphere *sphere, const float *point, uint32_t dimensions) {
-    static __typeof__(judge_point) *const levels[SIMD_LEVELS] = {
-        [SIMD_PLAIN] = judge_plain,
+static __typeof__(judge_plain) *const judges[SIMD_LEVELS] = {
+    [SIMD_PLAIN] = judge_plain,
 #ifdef SIMD_X86
-        [SIMD_AVX2] = judge_avx2,
-        [SIMD_AVX512] = judge_avx2, /* the folding, not the width, takes the time */
+    [SIMD_AVX2] = judge_avx2,
+    [SIMD_AVX512] = judge_avx2, /* the folding, not the width, takes the time */
 #endif
 #ifdef SIMD_ARM
-        [SIMD_NEON] = judge_neon,
+    [SIMD_NEON] = judge_neon,
 #endif
-    };
+};
 
-    return levels[simd_level](sphere, point, dimensions);
+Verdict judge_point(const PackedSphere *sphere, const float *point, uint32_t dimensions) {
+    return judges[simd_level](sphere, point, 0, dimensions);
+}
+
+/* The margin covers the rounding of a reach plus the spread, which may be very many units. */
+bool may_contain_near(const PackedSphere *sphere, const float *point, float spread,
+                      uint32_t dimensions) {
+    return judges[simd_level](sphere, point, spread * (1 + ROUNDING_MARGIN), dimensions) !=
+           POINT_OUTSIDE;
 }

@@ -81,4 +81,8 @@ void unpack_axis(PackedSpheres spheres, uint32_t axis, float *coordinates);
  */
 Verdict judge_point(const PackedSphere *sphere, const float *point, uint32_t dimensions);
 
+/* False only if the sphere contains nothing within `spread` of the point. */
+bool may_contain_near(const PackedSphere *sphere, const float *point, float spread,
+                      uint32_t dimensions);
+
 #endif

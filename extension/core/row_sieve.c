@@ -1,7 +1,8 @@
 /*
  * row_sieve.c: each level's primitives, from which row_sieve.inc makes its kernels.
  *
- * `pay` takes from each byte of `budgets` the table entry that the low nibble of `cells` selects.
+ * On each byte, `look_up` gives the table entry that the low nibble selects, and `excess` subtracts
+ * down to zero.
  */
 #include "core/row_sieve.h"
 
@@ -23,14 +24,19 @@ ALWAYS_INLINE uint64_t plain_high_nibbles(uint64_t pairs) {
     return pairs >> 4;
 }
 
-ALWAYS_INLINE uint64_t plain_pay(uint64_t budgets, const uint8_t *table, uint64_t cells) {
-    plain_bytes left = {budgets}, selected = {cells};
+ALWAYS_INLINE uint64_t plain_look_up(const uint8_t *table, uint64_t cells) {
+    plain_bytes each = {cells};
 
-    for (size_t i = 0; i < sizeof(uint64_t); i++) {
-        uint8_t cost = table[selected.bytes[i] % CELLS];
+    for (size_t i = 0; i < sizeof(uint64_t); i++)
+        each.bytes[i] = table[each.bytes[i] % CELLS];
+    return each.word;
+}
 
-        left.bytes[i] = left.bytes[i] > cost ? left.bytes[i] - cost : 0;
-    }
+ALWAYS_INLINE uint64_t plain_excess(uint64_t value, uint64_t over) {
+    plain_bytes left = {value}, taken = {over};
+
+    for (size_t i = 0; i < sizeof(uint64_t); i++)
+        left.bytes[i] = left.bytes[i] > taken.bytes[i] ? left.bytes[i] - taken.bytes[i] : 0;
     return left.word;
 }
 
@@ -62,9 +68,12 @@ TARGET_AVX2 ALWAYS_INLINE __m256i avx2_high_nibbles(__m256i pairs) {
     return _mm256_srli_epi16(pairs, 4);
 }
 
-TARGET_AVX2 ALWAYS_INLINE __m256i avx2_pay(__m256i budgets, __m256i table, __m256i cells) {
-    return _mm256_subs_epu8(
-        budgets, _mm256_shuffle_epi8(table, _mm256_and_si256(cells, _mm256_set1_epi8(CELLS - 1))));
+TARGET_AVX2 ALWAYS_INLINE __m256i avx2_look_up(__m256i table, __m256i cells) {
+    return _mm256_shuffle_epi8(table, _mm256_and_si256(cells, _mm256_set1_epi8(CELLS - 1)));
+}
+
+TARGET_AVX2 ALWAYS_INLINE __m256i avx2_excess(__m256i value, __m256i over) {
+    return _mm256_subs_epu8(value, over);
 }
 
 TARGET_AVX2 ALWAYS_INLINE bool avx2_has_bits(__m256i value) {
@@ -89,9 +98,12 @@ TARGET_AVX512 ALWAYS_INLINE __m512i avx512_high_nibbles(__m512i pairs) {
     return _mm512_srli_epi16(pairs, 4);
 }
 
-TARGET_AVX512 ALWAYS_INLINE __m512i avx512_pay(__m512i budgets, __m512i table, __m512i cells) {
-    return _mm512_subs_epu8(
-        budgets, _mm512_shuffle_epi8(table, _mm512_and_si512(cells, _mm512_set1_epi8(CELLS - 1))));
+TARGET_AVX512 ALWAYS_INLINE __m512i avx512_look_up(__m512i table, __m512i cells) {
+    return _mm512_shuffle_epi8(table, _mm512_and_si512(cells, _mm512_set1_epi8(CELLS - 1)));
+}
+
+TARGET_AVX512 ALWAYS_INLINE __m512i avx512_excess(__m512i value, __m512i over) {
+    return _mm512_subs_epu8(value, over);
 }
 
 TARGET_AVX512 ALWAYS_INLINE bool avx512_has_bits(__m512i value) {
@@ -118,8 +130,12 @@ ALWAYS_INLINE uint8x16_t neon_high_nibbles(uint8x16_t pairs) {
     return vshrq_n_u8(pairs, 4);
 }
 
-ALWAYS_INLINE uint8x16_t neon_pay(uint8x16_t budgets, uint8x16_t table, uint8x16_t cells) {
-    return vqsubq_u8(budgets, vqtbl1q_u8(table, vandq_u8(cells, vdupq_n_u8(CELLS - 1))));
+ALWAYS_INLINE uint8x16_t neon_look_up(uint8x16_t table, uint8x16_t cells) {
+    return vqtbl1q_u8(table, vandq_u8(cells, vdupq_n_u8(CELLS - 1)));
+}
+
+ALWAYS_INLINE uint8x16_t neon_excess(uint8x16_t value, uint8x16_t over) {
+    return vqsubq_u8(value, over);
 }
 
 ALWAYS_INLINE bool neon_has_bits(uint8x16_t value) {

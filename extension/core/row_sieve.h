@@ -32,6 +32,14 @@ typedef struct Budgets {
     uint8_t rows[CELL_LINE_ROWS];
 } Budgets;
 
+#define EXTENT_LANES 64
+
+/* A box, as core/extents.h rounds it. */
+typedef struct Extent {
+    uint8_t low[EXTENT_LANES];
+    uint8_t high[EXTENT_LANES];
+} Extent;
+
 #define COLUMNS_ABREAST 4
 
 /* The live lines of a few columns. To apply fewer, repeat one where it has no effect. */
@@ -48,6 +56,10 @@ typedef struct CellCosts {
 
 /* `intersect` and `spend` set has_rows[line] to whether any row of the line is left. */
 typedef struct RowSieve {
+    /* Keeps the listed lines whose extent meets `wanted`, and counts them. */
+    uint32_t (*keep_meeting)(const Extent *extents, const Extent *wanted, uint8_t *lines,
+                             uint32_t count);
+
     /* ANDs the columns into `rows`. Bit c of `joined` ORs column c with the one before it first. */
     void (*intersect)(const Stretch *vectors, uint32_t joined, BitLine *rows, bool *has_rows);
 

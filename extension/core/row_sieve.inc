@@ -19,6 +19,24 @@ TARGET ALWAYS_INLINE void LEVEL(store)(void *line, size_t at, Register value) {
     memcpy((char *)line + at, &value, sizeof(value));
 }
 
+TARGET static uint32_t LEVEL(keep_meeting)(const Extent *extents, const Extent *wanted,
+                                           uint8_t *restrict lines, uint32_t count) {
+    uint32_t kept = 0;
+
+    for (uint32_t i = 0; i < count; i++) {
+        const Extent *extent = &extents[lines[i]];
+        Register gaps = {0};
+
+        FOR_EACH_REGISTER(at, EXTENT_LANES) {
+            gaps |= LEVEL(excess)(LEVEL(load)(extent->low, at), LEVEL(load)(wanted->high, at)) |
+                    LEVEL(excess)(LEVEL(load)(wanted->low, at), LEVEL(load)(extent->high, at));
+        }
+        lines[kept] = lines[i];
+        kept += !LEVEL(has_bits)(gaps);
+    }
+    return kept;
+}
+
 TARGET ALWAYS_INLINE void LEVEL(intersect_as)(Stretch vectors, uint32_t joined, BitLine *rows,
                                               bool *has_rows) {
     for (uint32_t i = 0; i < vectors.count; i++) {
@@ -77,8 +95,8 @@ TARGET static void LEVEL(spend)(const Stretch *stretch, const CellCosts *costs, 
             for (int column = 0; column < COLUMNS_ABREAST; column++) {
                 Register pairs = LEVEL(load)(cells.columns[column], start + at);
 
-                low = LEVEL(pay)(low, tables[column], pairs);
-                high = LEVEL(pay)(high, tables[column], LEVEL(high_nibbles)(pairs));
+                low = LEVEL(excess)(low, LEVEL(look_up)(tables[column], pairs));
+                high = LEVEL(excess)(high, LEVEL(look_up)(tables[column], LEVEL(high_nibbles)(pairs)));
             }
             LEVEL(store)(&budgets[line], at, low);
             LEVEL(store)(&budgets[line], LINE_BYTES + at, high);
@@ -97,7 +115,7 @@ TARGET static uint64_t LEVEL(unspent)(const uint8_t *budgets) {
     return mask;
 }
 
-static const RowSieve LEVEL(sieve) = {LEVEL(intersect), LEVEL(spend), LEVEL(unspent)};
+static const RowSieve LEVEL(sieve) = {LEVEL(keep_meeting), LEVEL(intersect), LEVEL(spend), LEVEL(unspent)};
 
 #undef FOR_EACH_REGISTER
 #undef Register

@@ -5,9 +5,7 @@
 
 #include <math.h>
 
-#include "core/axis_ranking.h"
-#include "core/half.h"
-#include "core/host.h"
+#include "core/floats.h"
 
 #define MOST_RADIUS_CLASSES 128
 
@@ -43,7 +41,7 @@ ShellOrder shell_order_train(PackedSpheres sample) {
         if (isfinite(sphere->radius))
             largest = GREATER(largest, radius_class(sphere));
     }
-    sort_floats(values, sample.count);
+    floats_sort(values, sample.count);
     for (uint32_t edge = 0; edge < DISTANCE_CLASSES - 1; edge++)
         order.distance_edges[edge] = values[(edge + 1) * sample.count / DISTANCE_CLASSES];
 

@@ -4,8 +4,9 @@
 #include "core/sphere.h"
 
 #include <math.h>
-#include <stddef.h>
+#include <string.h>
 
+#include "core/host.h"
 #include "core/simd.h"
 
 #define LANES 8
@@ -31,6 +32,23 @@ CLONED_FOR_CPU static double squared_distance(const float *a, const float *b, si
 
 double euclidean_distance(const float *a, const float *b, uint32_t dimensions) {
     return sqrt(squared_distance(a, b, dimensions));
+}
+
+CLONED_FOR_CPU float ball_around(const float *const *points, uint32_t count, uint32_t dimensions,
+                                 float *restrict middle) {
+    float share = (1 - 1e-5F) / count; /* short of the whole, so that no sum overflows */
+    double farthest = 0;
+
+    memset(middle, 0, dimensions * sizeof(float));
+    for (uint32_t i = 0; i < count; i++)
+        for (size_t axis = 0; axis < dimensions; axis++)
+            middle[axis] += points[i][axis] * share;
+    for (uint32_t i = 0; i < count; i++) {
+        double squared = squared_distance(points[i], middle, dimensions);
+
+        farthest = GREATER(farthest, squared);
+    }
+    return nextafterf((float)sqrt(farthest), INFINITY);
 }
 
 bool sphere_contains(const Sphere *sphere, const float *point) {

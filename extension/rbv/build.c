@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 
 #include "rbv/hypersphere.h"
+#include "rbv/line_source.h"
 #include "rbv/order.h"
 #include "storage/rewrite.h"
 
@@ -60,7 +61,21 @@ static double match_share(PackedSpheres sample) {
     return matches / Max(count * (count - 1), 1);
 }
 
-static ShellOrder train(const SegmentBuild *build, Layout *layout) {
+/* The centers stand for the points that will be searched for. */
+static Extents extents_of_centers(const Layout *layout, PackedSpheres sample) {
+    Extent *extents = palloc(sample.count * sizeof(Extent));
+    float *center = palloc(sample.dimensions * sizeof(float));
+
+    for (uint32 i = 0; i < sample.count; i++) {
+        float distance = (float)packed_distance(packed_sphere_at(sample, i), layout->pivot,
+                                                sample.dimensions, center);
+
+        extent_of_ball(layout->grid, center, (Shell){distance, distance}, &extents[i]);
+    }
+    return (Extents){extents, sample.count};
+}
+
+static ShellOrder train(const SegmentBuild *build, Layout *layout, Extents *points) {
     PackedSpheres sample = draw_sample(build);
     ShellOrder order = shell_order_train(sample);
 
@@ -70,6 +85,8 @@ static ShellOrder train(const SegmentBuild *build, Layout *layout) {
     layout->cell_columns = cell_columns_train(sample);
     layout->cells =
         (Columns){.count = cell_column_count(build->width), .items_per_line = CELL_LINES_PER_LINE};
+    layout->grid = extent_grid_train(sample, layout->cell_columns, layout->pivot);
+    *points = extents_of_centers(layout, sample);
     layout->match_share = match_share(sample);
     pfree((void *)sample.bytes);
     return order;
@@ -104,7 +121,6 @@ static void add_to_columns(ColumnWriter *writer, Stripe stripe, uint32 line, con
 
 typedef struct LineWriter {
     Layout *layout;
-    uint32 lines_written;
     EncodedLine encoded;
     ArrayWriter *spheres;
     ColumnWriter vectors;
@@ -115,6 +131,7 @@ static LineWriter begin_lines(Layout *layout, SegmentWriter *segment) {
     LineWriter writer = {.layout = layout, .encoded = encoded_line_create(layout)};
 
     layout->shells = palloc(line_count(layout) * sizeof(Shell));
+    layout->extents = palloc(line_count(layout) * sizeof(Extent));
     writer.spheres = array_begin(segment, packed_sphere_bytes(layout->dimensions), layout->rows,
                                  &layout->spheres);
     writer.vectors = begin_columns(layout, &layout->vectors, segment);
@@ -122,12 +139,12 @@ static LineWriter begin_lines(Layout *layout, SegmentWriter *segment) {
     return writer;
 }
 
-static void write_line(LineWriter *writer, PackedSpheres spheres) {
-    uint32 line = writer->lines_written++;
+static void write_line(LineWriter *writer, uint32 line, PackedSpheres spheres) {
     Stripe stripe = stripe_of(writer->layout, line);
 
     encode_line(writer->layout, spheres, &writer->encoded);
     writer->layout->shells[line] = writer->encoded.shell;
+    writer->layout->extents[line] = writer->encoded.extent;
     for (uint32 i = 0; i < spheres.count; i++)
         writer->layout->largest_error =
             Max(writer->layout->largest_error,
@@ -143,25 +160,18 @@ static void end_lines(LineWriter *writer) {
     array_end(writer->cells.array);
 }
 
-static void write_rows(const SegmentBuild *build, Layout *layout, Shuffle *ordered) {
-    size_t sphere_bytes = packed_sphere_bytes(build->width);
-    char *spheres = palloc(sphere_bytes * rows_in_line(layout, 0));
+static void write_rows(const SegmentBuild *build, Layout *layout, LineSource *source) {
+    char *spheres = palloc((size_t)packed_sphere_bytes(build->width) * rows_in_line(layout, 0));
     ItemPointerData tids[LINE_ROWS];
     LineWriter writer = begin_lines(layout, build->writer);
-    const char *record;
-    uint32 left, held = 0;
 
-    while ((left = shuffle_next(ordered, &record)) > 0) {
-        for (; left > 0; left--, record += ordered_record_bytes(build->width)) {
-            memcpy(spheres + held * sphere_bytes, record, sphere_bytes);
-            memcpy(&tids[held++], record + sphere_bytes, sizeof(ItemPointerData));
-            if (held < rows_in_line(layout, writer.lines_written))
-                continue;
-            build_progress(build, PHASE_WRITING, writer.lines_written * LINE_ROWS, layout->rows);
-            segment_add_tids(build->writer, tids, held);
-            write_line(&writer, (PackedSpheres){build->width, held, spheres});
-            held = 0;
-        }
+    for (uint32 line = 0; line < line_count(layout); line++) {
+        uint32 rows = rows_in_line(layout, line);
+
+        build_progress(build, PHASE_WRITING, line * LINE_ROWS, layout->rows);
+        read_line(source, line, spheres, tids);
+        segment_add_tids(build->writer, tids, rows);
+        write_line(&writer, line, (PackedSpheres){build->width, rows, spheres});
     }
     end_lines(&writer);
 }
@@ -169,19 +179,22 @@ static void write_rows(const SegmentBuild *build, Layout *layout, Shuffle *order
 void rbv_build(const SegmentBuild *build) {
     Layout layout = {.dimensions = build->width, .rows = spool_count(build->entries)};
     ShellOrder order;
-    size_t line_bytes;
+    Extents points;
+    size_t line_bytes, room;
     uint32 first_tier_rows;
     Shuffle *ordered;
 
     build_progress(build, PHASE_TRAINING, 0, layout.rows);
-    order = train(build, &layout);
+    order = train(build, &layout, &points);
 
     line_bytes = bytes_per_line(&layout.vectors) + bytes_per_line(&layout.cells);
     layout.stripe_lines = Max(Min(build->memory_bytes / 2 / line_bytes, MAX_STRIPE_LINES), 1);
 
-    ordered = order_rows(build, &order, build->memory_bytes / 2, &first_tier_rows);
+    ordered = order_rows(build, &order, build->memory_bytes / 4, &first_tier_rows);
     layout.first_tier_lines = DIVIDE_UP(first_tier_rows, LINE_ROWS);
-    write_rows(build, &layout, ordered);
+    room = build->memory_bytes * 3 / 4 -
+           Min(line_bytes * layout.stripe_lines, build->memory_bytes / 2);
+    write_rows(build, &layout, line_source_create(&layout, ordered, points, room));
     shuffle_destroy(ordered);
     layout_write(&layout, build->writer);
 }

@@ -9,10 +9,16 @@
 
 #include "rbv/sieve.h"
 
+/* For each point of a probe, the rows that take less time to check than its halves to sieve. */
+#define FEW_FOR_SCATTERED 3
+#define FEW_FOR_TIGHT 8
+#define FEW_AFTER_CELLS 32
+
+/* The cell bounds cost the same however few rows a line has left. */
+#define DENSE_LINE_ROWS 64
+
 struct Containment {
     const SearchScope *scope;
-    const float *const *points;
-    uint32 point_count;
     Probe *roots;
     uint32 root_count;
 
@@ -33,8 +39,6 @@ Containment *containment_open(const SearchScope *scope) {
 }
 
 void containment_start(Containment *search, const float *const *points, uint32 point_count) {
-    search->points = points;
-    search->point_count = point_count;
     search->roots = probes_create(points, point_count, &search->root_count);
 }
 
@@ -61,8 +65,8 @@ static void add_found(Containment *search, uint32 row, Verdict verdict) {
 
 typedef struct Checking {
     Containment *search;
-    const float *const *points;
-    uint32 point_count;
+    Probe *probes;
+    uint32 probe_count;
 } Checking;
 
 static void check_row(void *context, uint32 row, const PackedSphere *sphere) {
@@ -70,8 +74,8 @@ static void check_row(void *context, uint32 row, const PackedSphere *sphere) {
     Containment *search = checking->search;
     Verdict verdict = POINT_OUTSIDE;
 
-    for (uint32 i = 0; i < checking->point_count && verdict == POINT_OUTSIDE; i++)
-        verdict = judge_point(sphere, checking->points[i], search->scope->width);
+    for (uint32 i = 0; i < checking->probe_count && verdict == POINT_OUTSIDE; i++)
+        verdict = probe_judge(sphere, &checking->probes[i], search->scope->width);
     if (verdict == POINT_OUTSIDE)
         return;
     add_found(search, row, verdict);
@@ -84,23 +88,51 @@ typedef struct Inheritance {
     const Probe *probe;
     const Survivors *survivors;
     uint32 rows;
+    float sieved_spread; /* of the last probe above that the cells were read for */
 } Inheritance;
+
+/* Whether the middle can stand for the points. The more they are, the wider a spread still pays. */
+static bool is_tight(const Window *window, Probe *probe, const Survivors *survivors) {
+    uint32 line = window->first_line + survivors->live[survivors->live_count / 2];
+
+    probe_measure(probe, window->layout->dimensions);
+    return probe->spread <
+           window->layout->shells[line].radius * (0.1F + 0.08F * log2f((float)probe->point_count));
+}
+
+/* Sieves for all the probe's points at once. True if the rest is better left to its halves. */
+static bool sieve_together(const Window *window, Probe *probe, Inheritance *left,
+                           Survivors *survivors) {
+    if (left->rows <= FEW_ROWS + FEW_FOR_SCATTERED * probe->point_count ||
+        survivors->live_count == 0)
+        return false;
+    if (!is_tight(window, probe, survivors))
+        return true;
+    if (left->rows > survivors->live_count * DENSE_LINE_ROWS &&
+        probe->spread < left->sieved_spread * 0.6F) {
+        sieve_by_cells(window, probe, OWN_RADIUS, survivors);
+        left->rows = count_rows(survivors->rows, survivors->live, survivors->live_count);
+        left->sieved_spread = probe->spread;
+    }
+    return left->rows >
+           FEW_ROWS + (left->sieved_spread < INFINITY ? FEW_AFTER_CELLS : FEW_FOR_TIGHT) *
+                          probe->point_count;
+}
 
 static void search_for_probe(Containment *search, const Window *window, Probe *probe,
                              Inheritance parent) {
-    Checking checking = {search, probe->points, probe->point_count};
+    Checking checking = {search, probe, 1};
     Survivors survivors;
-    uint32 rows;
+    Inheritance left = {probe, &survivors, .sieved_spread = parent.sieved_spread};
 
-    sieve_by_shells(window, probe, parent.survivors, &survivors);
-    rows = sieve_by_boxes(window, probe, parent.probe, parent.rows, &survivors);
-    if (probe->halves != NULL && rows > FEW_ROWS + 2 * probe->point_count) {
-        for (int i = 0; i < 2; i++)
-            search_for_probe(search, window, &probe->halves[i],
-                             (Inheritance){probe, &survivors, rows});
+    sieve_lines(window, probe, parent.survivors, &survivors);
+    left.rows = sieve_by_boxes(window, probe, parent.probe, parent.rows, &survivors);
+    if (probe->halves != NULL && sieve_together(window, probe, &left, &survivors)) {
+        search_for_probe(search, window, &probe->halves[0], left);
+        search_for_probe(search, window, &probe->halves[1], left);
         return;
     }
-    if (probe->halves == NULL && rows > 4 * FEW_ROWS)
+    if (probe->halves == NULL && left.rows > 4 * FEW_ROWS)
         sieve_by_cells(window, probe, OWN_RADIUS, &survivors);
     visit_survivors(window, &survivors, search->is_found, (SphereVisitor){check_row, &checking});
 }
@@ -114,7 +146,7 @@ const Found *containment_search(Containment *search, const Window *window,
     search->also_show = also_show;
 
     if (window->layout == NULL) {
-        Checking checking = {search, search->points, search->point_count};
+        Checking checking = {search, search->roots, search->root_count};
 
         visit_tail(window, (SphereVisitor){check_row, &checking});
         return &search->found;
@@ -123,7 +155,8 @@ const Found *containment_search(Containment *search, const Window *window,
         CHECK_FOR_INTERRUPTS();
         if (window->first_line == 0)
             probe_locate(&search->roots[i], window->layout);
-        search_for_probe(search, window, &search->roots[i], (Inheritance){.rows = PG_UINT32_MAX});
+        search_for_probe(search, window, &search->roots[i],
+                         (Inheritance){.rows = PG_UINT32_MAX, .sieved_spread = INFINITY});
     }
     return &search->found;
 }

@@ -10,9 +10,10 @@ typedef struct RootArray {
     size_t bytes;
 } RootArray;
 
-#define ROOT_ARRAYS 6
+#define ROOT_ARRAYS 8
+#define REQUIRED_ARRAYS 6
+#define HEADER_BYTES offsetof(Layout, grid)
 
-/* Bytes come last, which keeps the others aligned. */
 static void list_arrays(Layout *layout, RootArray *arrays) {
     BoxBins *boxes = &layout->boxes;
     const RootArray listed[ROOT_ARRAYS] = {
@@ -22,9 +23,15 @@ static void list_arrays(Layout *layout, RootArray *arrays) {
         {(void **)&boxes->axes, boxes->columns * sizeof(uint32)},
         {(void **)&boxes->edges, box_edge_count(boxes) * sizeof(float)},
         {(void **)&boxes->density, box_vector_count(boxes)},
+        {(void **)&layout->grid, sizeof(ExtentGrid)},
+        {(void **)&layout->extents, line_count(layout) * sizeof(Extent)},
     };
 
     memcpy(arrays, listed, sizeof(listed));
+}
+
+static size_t array_start(int array, size_t end_of_last) {
+    return array < REQUIRED_ARRAYS ? end_of_last : TYPEALIGN(LINE_BYTES, end_of_last);
 }
 
 void layout_write(const Layout *layout, SegmentWriter *writer) {
@@ -33,13 +40,14 @@ void layout_write(const Layout *layout, SegmentWriter *writer) {
     StringInfoData root;
 
     initStringInfo(&root);
-    appendStringInfoSpaces(&root, sizeof(header));
+    appendStringInfoSpaces(&root, HEADER_BYTES);
     list_arrays(&header, arrays);
     for (int i = 0; i < ROOT_ARRAYS; i++) {
+        appendStringInfoSpaces(&root, (int)array_start(i, root.len) - root.len);
         appendBinaryStringInfo(&root, *arrays[i].pointer, (int)arrays[i].bytes);
         *arrays[i].pointer = NULL;
     }
-    memcpy(root.data, &header, sizeof(header));
+    memcpy(root.data, &header, HEADER_BYTES);
     segment_set_root(writer, root.data, root.len);
 }
 
@@ -57,17 +65,22 @@ static bool is_plausible(const Layout *layout, const SegmentInfo *info) {
         fits = layout->boxes.axes[column] < info->width;
     for (uint32 column = 0; fits && column < layout->cells.count; column++)
         fits = layout->cell_columns[column].axis < info->width;
+    for (uint32 lane = 0; fits && layout->grid != NULL && lane < EXTENT_LANES; lane++)
+        fits = layout->grid->axes[lane] < info->width;
     return fits;
 }
 
 static Layout *layout_read(const Segment *segment) {
     Layout *layout = MemoryContextAllocZero(segment->cache->memory, sizeof(Layout));
     RootArray arrays[ROOT_ARRAYS];
-    size_t offset = sizeof(Layout);
+    size_t offset = HEADER_BYTES;
 
-    memcpy(layout, segment->cache->root, Min(sizeof(Layout), segment->info.root_bytes));
+    memcpy(layout, segment->cache->root, Min(HEADER_BYTES, segment->info.root_bytes));
     list_arrays(layout, arrays);
     for (int i = 0; i < ROOT_ARRAYS; i++) {
+        if (i == REQUIRED_ARRAYS && offset == segment->info.root_bytes)
+            break;
+        offset = array_start(i, offset);
         *arrays[i].pointer = (char *)segment->cache->root + offset;
         offset += arrays[i].bytes;
     }
@@ -92,6 +105,8 @@ EncodedLine encoded_line_create(const Layout *layout) {
 
 void encode_line(const Layout *layout, PackedSpheres spheres, EncodedLine *line) {
     line->shell = shell_around(layout->pivot, spheres, line->scratch);
+    if (layout->grid != NULL)
+        extent_of_spheres(layout->grid, spheres, line->shell, &line->extent);
     box_bins_encode(&layout->boxes, spheres, line->vectors);
     cell_columns_encode(layout->cell_columns, spheres, line->cells);
 }

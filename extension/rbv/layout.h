@@ -12,6 +12,7 @@
 
 #include "core/box_bins.h"
 #include "core/cell_bounds.h"
+#include "core/extents.h"
 #include "core/shells.h"
 
 #define MAX_STRIPE_LINES ((uint32)Min(PAYLOAD_BYTES / LINE_BYTES, 255))
@@ -40,6 +41,11 @@ typedef struct Layout {
     CellColumn *cell_columns;
     float *pivot;
     Shell *shells; /* by line */
+
+    /* Not in the stored struct. Both are NULL where the root ends without them, as early ones do.
+     */
+    ExtentGrid *grid;
+    Extent *extents; /* by line */
 } Layout;
 
 void layout_write(const Layout *layout, SegmentWriter *writer);
@@ -65,6 +71,14 @@ static inline Stripe stripe_of(const Layout *layout, uint32 line) {
     return (Stripe){first, Min(layout->stripe_lines, line_count(layout) - first)};
 }
 
+/* Where the window that starts at `line` ends. The first tier has its own, to end a LIMIT early. */
+static inline uint32 window_end(const Layout *layout, uint32 line) {
+    Stripe stripe = stripe_of(layout, line);
+    uint32 end = stripe.first_line + stripe.lines;
+
+    return line < layout->first_tier_lines ? Min(end, layout->first_tier_lines) : end;
+}
+
 /* The place in columns->array of the first item of one line of one column. */
 static inline uint32 column_item(const Columns *columns, Stripe stripe, uint32 column,
                                  uint32 line) {
@@ -79,6 +93,7 @@ static inline size_t bytes_per_line(const Columns *columns) {
 /* All that a segment derives from the spheres of one line. */
 typedef struct EncodedLine {
     Shell shell;
+    Extent extent;
     BitLine *vectors;
     CellLine *cells;
     float *scratch;

@@ -115,12 +115,12 @@ static void offer_row(void *context, uint32 row, const PackedSphere *sphere) {
 
 static void offer_segment_window(Nearest *search, const Window *window, SphereVisitor offer) {
     double radius = (search->before.lower + window->layout->largest_error) * (1 + 1e-6);
-    Probe probe = {.points = &search->point, .point_count = 1};
+    Probe probe = {.points = &search->point, .point_count = 1, .middle = search->point};
     Survivors survivors;
 
     probe_locate(&probe, window->layout);
-    probe_widen(&probe, radius);
-    sieve_by_shells(window, &probe, NULL, &survivors);
+    probe_widen(&probe, window->layout, radius);
+    sieve_lines(window, &probe, NULL, &survivors);
     sieve_by_cells(window, &probe, nextafterf((float)Max(radius, 0), INFINITY), &survivors);
     visit_survivors(window, &survivors, NULL, offer);
 }
@@ -128,7 +128,7 @@ static void offer_segment_window(Nearest *search, const Window *window, SphereVi
 static void select_batch(Nearest *search) {
     size_t most = Max((size_t)work_mem * 1024 / (2 * sizeof(Bounded)), FIRST_BATCH);
     SphereVisitor offer = {offer_row, search};
-    Window window = {0};
+    Window window = {.reads_all = search->among != NULL};
 
     if (search->batch == NULL) {
         search->wanted = FIRST_BATCH;

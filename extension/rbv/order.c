@@ -45,10 +45,13 @@ typedef struct Keying {
 static uint32 key_of(const Keying *keying, const EntryBatch *batch, uint32 i) {
     PackedSpheres spheres = {keying->dimensions, batch->count, batch->entries};
     BlockNumber earlier = ItemPointerGetBlockNumber(&batch->tids[i]) - keying->tiers.first_block;
+    uint32 tier = tier_after(earlier * keying->tiers.rows_per_block);
+    uint32 keys = shell_key_count(keying->order);
+    uint32 key =
+        shell_key(keying->order, packed_sphere_at(spheres, i), spheres.dimensions, keying->scratch);
 
-    return tier_after(earlier * keying->tiers.rows_per_block) * shell_key_count(keying->order) +
-           shell_key(keying->order, packed_sphere_at(spheres, i), spheres.dimensions,
-                     keying->scratch);
+    /* Downwards and upwards by turns, so that the line across two tiers holds like spheres. */
+    return tier * keys + (tier % 2 == 0 ? keys - 1 - key : key);
 }
 
 Shuffle *order_rows(const SegmentBuild *build, const ShellOrder *order, size_t memory_bytes,

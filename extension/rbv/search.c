@@ -8,6 +8,9 @@
 #include "rbv/hypersphere.h"
 #include "rbv/nearest.h"
 
+/* After so many searches of a join have run to their end, the next is expected to as well. */
+#define FINISHED_WITHOUT_LIMIT 3
+
 typedef struct Searcher {
     const SearchScope *scope;
     Containment *containment;
@@ -16,6 +19,8 @@ typedef struct Searcher {
     const SearchQuery *query;
     Window window;
     Found unreturned;
+    bool is_finished;
+    uint64 finished_in_a_row; /* of the searches before this one */
 } Searcher;
 
 /* Leaves out the NULL elements of an array. */
@@ -84,7 +89,9 @@ void rbv_start_search(void *state, const SearchQuery *query) {
     Containment *among = query->condition_count > 0 ? start_containment(searcher, query) : NULL;
 
     searcher->query = query;
-    searcher->window = (Window){0};
+    searcher->finished_in_a_row = searcher->is_finished ? searcher->finished_in_a_row + 1 : 0;
+    searcher->is_finished = false;
+    searcher->window = (Window){.reads_all = searcher->finished_in_a_row >= FINISHED_WITHOUT_LIMIT};
     searcher->unreturned.count = 0;
     if (query->ordered)
         nearest_start(searcher->nearest, query->order_by.value, among);
@@ -100,7 +107,8 @@ bool rbv_next_matches(void *state, Matches *matches) {
         return nearest_next(searcher->nearest, matches->tids);
     }
     while (unreturned->count == 0) {
-        if (!next_window(searcher->scope, &searcher->window))
+        searcher->is_finished = !next_window(searcher->scope, &searcher->window);
+        if (searcher->is_finished)
             return false;
         *unreturned = *containment_search(searcher->containment, &searcher->window, NULL);
     }

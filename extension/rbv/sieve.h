@@ -12,8 +12,8 @@
 #define FEW_ROWS 8
 
 /* Starts `survivors` from those of the parent probe, or from all rows if `before` is NULL. */
-void sieve_by_shells(const Window *window, const Probe *probe, const Survivors *before,
-                     Survivors *survivors);
+void sieve_lines(const Window *window, const Probe *probe, const Survivors *before,
+                 Survivors *survivors);
 
 /* Takes and returns about how many rows survive. `parent` may be NULL. */
 uint32 sieve_by_boxes(const Window *window, Probe *probe, const Probe *parent, uint32 rows,
@@ -21,7 +21,7 @@ uint32 sieve_by_boxes(const Window *window, Probe *probe, const Probe *parent, u
 
 #define OWN_RADIUS (-1.0F)
 
-/* For a probe of one point. Keeps the rows whose packed center may be within that radius of it. */
+/* Keeps the rows whose packed center may be within that radius of a point. Needs probe_measure. */
 void sieve_by_cells(const Window *window, Probe *probe, float given_radius, Survivors *survivors);
 
 #endif

@@ -51,7 +51,7 @@ static void pay_round(const Window *window, const Probe *probe, uint32 done, flo
     for (int i = 0; i < round.count; i++) {
         uint32 column = probe->cell_columns[done + i];
 
-        cell_costs(&layout->cell_columns[column], *probe->points, scale, chunk->costs[i].of_cell);
+        cell_costs(&layout->cell_columns[column], probe->middle, scale, chunk->costs[i].of_cell);
         round.starts[i] = chunk->first + column_item(&layout->cells, window->stripe, column,
                                                      window->stripe.first_line);
     }
@@ -120,18 +120,18 @@ void sieve_by_cells(const Window *window, Probe *probe, float given_radius, Surv
     bool has_rows[MAX_STRIPE_LINES];
     Chunk chunk;
 
-    Assert(probe->point_count == 1);
     if (!probe->has_cell_plan)
         probe->cell_column_count = cell_columns_rank(layout->cell_columns, layout->dimensions,
-                                                     *probe->points, probe->cell_columns);
+                                                     probe->middle, probe->cell_columns);
     probe->has_cell_plan = true;
 
     chunk.count = 0;
     for (uint32 i = 0; i < survivors->live_count; i++) {
         uint32 first = first_cell_line(window) + survivors->live[i] * CELL_LINES_PER_LINE;
-        float radius = given_radius != OWN_RADIUS
-                           ? given_radius
-                           : layout->shells[window->first_line + survivors->live[i]].radius;
+        float radius =
+            given_radius != OWN_RADIUS
+                ? given_radius
+                : layout->shells[window->first_line + survivors->live[i]].radius + probe->spread;
 
         for (uint32 line = first; line < first + CELL_LINES_PER_LINE; line++) {
             const uint64 *rows = rows_of(window, survivors, line);

@@ -36,6 +36,9 @@ void rbv_verify(const Segment *segment) {
         rbv_read_entries(segment, line * LINE_ROWS, rows, spheres);
         encode_line(layout, (PackedSpheres){layout->dimensions, rows, spheres}, &expected);
         require_same(segment, &layout->shells[line], &expected.shell, sizeof(Shell), "shells");
+        if (layout->extents != NULL)
+            require_same(segment, &layout->extents[line], &expected.extent, sizeof(Extent),
+                         "extents");
         verify_columns(segment, &layout->vectors, line, expected.vectors, "bit vectors");
         verify_columns(segment, &layout->cells, line, expected.cells, "cell numbers");
     }

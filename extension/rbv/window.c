@@ -14,25 +14,21 @@
 bool next_window(const SearchScope *scope, Window *window) {
     const Part *part = window->part != NULL ? window->part : scope->parts;
     uint32 first = window->first_line + window->lines;
-    uint32 end;
 
     if (first * LINE_ROWS >= part->rows) {
         if (++part == scope->parts + scope->part_count)
             return false;
         first = 0;
     }
-    *window = (Window){part, scope->work, .first_line = first, .lines = TAIL_WINDOW_LINES};
+    *window = (Window){part, scope->work, .first_line = first, .lines = TAIL_WINDOW_LINES,
+                       .reads_all = window->reads_all};
     if (part->segment == NULL)
         return true;
 
     window->layout = layout_of(part->segment);
     window->stripe = stripe_of(window->layout, first);
-    end = window->stripe.first_line + window->stripe.lines;
-
-    /* The first tier has windows of its own, so that a match there ends a LIMIT early. */
-    if (first < window->layout->first_tier_lines)
-        end = Min(end, window->layout->first_tier_lines);
-    window->lines = end - first;
+    window->lines =
+        window->reads_all ? window->stripe.lines : window_end(window->layout, first) - first;
     return true;
 }
 
@@ -94,6 +90,33 @@ void visit_survivors(const Window *window, const Survivors *survivors, const Bit
     }
     if (count > 0)
         visit_candidates(window, rows, count, visitor);
+}
+
+static void expect_lines(const Segment *segment, const SegmentArray *array, uint32 start,
+                         const uint8 *live, uint32 live_count) {
+    const uint32 per_page = PAYLOAD_BYTES / LINE_BYTES;
+
+    for (uint32 i = 0; i < live_count;) {
+        uint32 first = live[i], end = first + per_page - (start + first) % per_page;
+        const char *items = segment_likely_item(segment, array, start + first);
+
+        if (items == NULL)
+            return;
+        for (; i < live_count && live[i] < end; i++)
+            __builtin_prefetch(items + (size_t)(live[i] - first) * LINE_BYTES);
+    }
+}
+
+void expect_round(const Window *window, const Columns *columns, const Round *round,
+                  const uint8 *live, uint32 live_count) {
+    const Segment *segment = window->part->segment;
+    uint32 firsts[COLUMNS_ABREAST];
+
+    for (int column = 0; column < round->count; column++)
+        firsts[column] = round->starts[column] + live[0];
+    segment_expect(segment, &columns->array, firsts, round->count);
+    for (int column = 0; column < round->count; column++)
+        expect_lines(segment, &columns->array, round->starts[column], live, live_count);
 }
 
 typedef struct Reading {

@@ -15,6 +15,7 @@ typedef struct Window {
     Stripe stripe;
     uint32 first_line;
     uint32 lines;
+    bool reads_all; /* the search is not expected to stop early */
 } Window;
 
 /* Moves on from a window, or to the first from a zeroed one; false after the last. */
@@ -46,6 +47,10 @@ typedef struct Round {
     void (*apply)(void *context, const Stretch *stretch, bool *has_rows);
     void *context;
 } Round;
+
+/* Starts to fetch what sieve_round will read. */
+void expect_round(const Window *window, const Columns *columns, const Round *round,
+                  const uint8 *live, uint32 live_count);
 
 /*
  * Applies a round to the live lines, drops those that it empties and counts the rest. A short round

@@ -19,6 +19,22 @@ static float near(double length) {
     return (float)(length * (1 + off));
 }
 
+/* A second point lies straight outwards, where the triangle inequality has nothing to spare. */
+static void check_spread(const Sphere *sphere, const PackedSphere *packed, const float *point) {
+    uint32_t dimensions = sphere->dimensions;
+    float outer[dimensions], middle[dimensions];
+    float stretch = fabsf(draw((int)random_below(&seed, 30) - 15));
+    const float *both[] = {point, outer};
+    float spread;
+
+    for (uint32_t axis = 0; axis < dimensions; axis++)
+        outer[axis] = fmaxf(
+            -3e38F, fminf(point[axis] + (point[axis] - sphere->center[axis]) * stretch, 3e38F));
+    spread = ball_around(both, 2, dimensions, middle);
+    CHECK(may_contain_near(packed, middle, spread, dimensions), "%u dimensions, stretched by %g",
+          dimensions, stretch);
+}
+
 static void check_sphere(SimdLevel level, uint32_t dimensions) {
     int size = (int)random_below(&seed, 277) - 150;
     int gap_size = size - 2 - (int)random_below(&seed, 14);
@@ -47,6 +63,8 @@ static void check_sphere(SimdLevel level, uint32_t dimensions) {
     CHECK(judge_point(packed, point, dimensions) == plain, "%u dimensions", dimensions);
     CHECK(plain != (sphere_contains(&sphere, point) ? POINT_OUTSIDE : POINT_INSIDE),
           "%u dimensions near 2^%d, 2^%d apart", dimensions, size, gap_size);
+    if (sphere_contains(&sphere, point))
+        check_spread(&sphere, packed, point);
     verdicts[plain]++;
     release_fenced(point, dimensions * sizeof(float));
     release_fenced(packed, packed_sphere_bytes(dimensions));

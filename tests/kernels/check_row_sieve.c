@@ -1,5 +1,5 @@
 /*
- * check_row_sieve.c: the bit vector and cell kernels, against row-by-row arithmetic.
+ * check_row_sieve.c: the extent, bit vector and cell kernels, against row-by-row arithmetic.
  */
 #include "harness.h"
 
@@ -106,6 +106,37 @@ static void check_cells(const RowSieve *kernels, uint32_t cost_limit, uint32_t f
     release_fenced(budgets, LINES * sizeof(Budgets));
 }
 
+/* Half of the extents miss, on one side of one lane, and the rest come as close as they can. */
+static void check_extents(const RowSieve *kernels) {
+    Extent *extents = fenced_random_bytes(LINES * sizeof(Extent));
+    uint8_t lines[LINES], expected[LINES];
+    uint32_t count = 0, meeting = 0;
+    Extent wanted;
+
+    for (int lane = 0; lane < EXTENT_LANES; lane++) {
+        wanted.low[lane] = (uint8_t)(1 + random_below(&seed, 254));
+        wanted.high[lane] =
+            (uint8_t)(wanted.low[lane] + random_below(&seed, 255 - wanted.low[lane]));
+    }
+    for (uint8_t line = 0; line < LINES; line++) {
+        uint32_t lane = random_below(&seed, EXTENT_LANES), kind = random_below(&seed, 5);
+
+        for (int each = 0; each < EXTENT_LANES; each++) {
+            extents[line].low[each] %= wanted.high[each] + 1;
+            extents[line].high[each] |= wanted.low[each];
+        }
+        extents[line].low[lane] = wanted.high[lane] + (kind == 0);
+        extents[line].high[lane] = wanted.low[lane] - (kind == 1);
+        if (kind != 2)
+            lines[count++] = line;
+        if (kind > 2)
+            expected[meeting++] = line;
+    }
+    CHECK(kernels->keep_meeting(extents, &wanted, lines, count) == meeting, "of %u", count);
+    CHECK(memcmp(lines, expected, meeting) == 0, "of %u", count);
+    release_fenced(extents, LINES * sizeof(Extent));
+}
+
 static void check_granting(uint8_t budget) {
     uint64_t *rows = fenced_random_bytes(CELL_LINE_ROWS / 8);
     Budgets budgets;
@@ -121,6 +152,8 @@ static void check_granting(uint8_t budget) {
 void check_level(SimdLevel level) {
     for (uint32_t round = 0; round < 8 * LINES; round++) {
         check_granting((uint8_t)round);
+        check_extents(row_sieves[level]);
+        check_extents(row_sieves[SIMD_PLAIN]);
         check_bits(row_sieves[level], round % 8 * 2, round / 8);
         check_cells(row_sieves[level], 32 * (round % 8 + 1), round / 8);
         check_bits(row_sieves[SIMD_PLAIN], round % 8 * 2, round / 8);
