@@ -7,6 +7,8 @@
  */
 #include "rdma/transport.h"
 
+#include <poll.h>
+
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
@@ -16,6 +18,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "rdma/cork.h"
 #include "rdma/shard/mirror.h"
 #include "rdma/shard/registry.h"
 
@@ -46,6 +49,7 @@ typedef struct Reader {
     Export *export;
     struct fid_ep *endpoint;
     TimestampTz expiry;
+    pgsocket socket;
 } Reader;
 
 static List *listeners, *exports, *readers;
@@ -212,6 +216,7 @@ static void admit(Listener *listener, struct fi_eq_cm_entry *request, size_t byt
     if (fabric_open_endpoint(export->domain, request->info, listener->events, export->queue,
                              &reader->endpoint) == 0 &&
         fi_accept(reader->endpoint, &export->grant, sizeof(Grant)) == 0) {
+        reader->socket = endpoint_socket(reader->endpoint);
         readers = lappend(readers, reader);
         return;
     }
@@ -283,6 +288,26 @@ static bool make_progress(void) {
     return idle;
 }
 
+/* As make_progress, with the answers to each reader sent together. */
+static bool make_corked_progress(void) {
+    int count = list_length(readers);
+    struct pollfd *sockets = palloc(count * sizeof(struct pollfd));
+    bool idle;
+
+    for (int i = 0; i < count; i++)
+        sockets[i] = (struct pollfd){((Reader *)list_nth(readers, i))->socket, POLLIN};
+    (void)poll(sockets, count, 0);
+    for (int i = 0; i < count; i++)
+        if (sockets[i].revents == POLLIN)
+            set_corked(sockets[i].fd, true);
+    idle = make_progress();
+    for (int i = 0; i < count; i++)
+        if (sockets[i].revents == POLLIN)
+            set_corked(sockets[i].fd, false);
+    pfree(sockets);
+    return idle;
+}
+
 static void watch_queues(void) {
     int count = 2 + list_length(listeners) + list_length(exports);
     ListCell *cell;
@@ -346,7 +371,7 @@ void pgsieve_serve_mirrors(Datum argument) {
     SetLatch(MyLatch);
 
     while (!ShutdownRequestPending) {
-        bool idle = make_progress();
+        bool idle = make_corked_progress();
         TimestampTz expiry = close_readers(NULL);
         long patience = -1;
         WaitEvent event;

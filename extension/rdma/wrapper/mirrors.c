@@ -15,6 +15,7 @@
 #define PAGE_BYTES (PAGE_BUCKETS * sizeof(Slot))
 #define MOST_CACHED_PAGES 32768
 #define MOST_BYTES_PER_TRIP (8 << 20)
+#define PROBES_AHEAD 12
 
 /* A mirror may be replaced as we connect, so a failure or two is no proof of a fault. */
 #define MOST_FAILURES 3
@@ -366,6 +367,8 @@ static size_t plan_reads(Errand *errand, Pending *pending, size_t *count, Read *
         const Cache *cache = &errand->mirrors->caches[place.shard];
         const Slot *slot;
 
+        if (i + PROBES_AHEAD < *count)
+            __builtin_prefetch(slot_of(errand, pending[i + PROBES_AHEAD].place));
         if (!(cache->bitmap[place.bucket / 64] >> place.bucket % 64 & 1)) {
             lookups->work->skipped_lookups++;
             pending[i].probe = NULL;

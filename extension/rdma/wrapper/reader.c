@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 
 #include "core/host.h"
+#include "rdma/cork.h"
 #include "rdma/wrapper/waiting.h"
 
 #define MOST_DEVICES 16
@@ -149,6 +150,7 @@ static bool handle_events(const Device *device) {
             continue;
         } else if (kind == FI_CONNECTED && (size_t)bytes >= sizeof(event.entry) + sizeof(Grant)) {
             memcpy(&peer->grant, event.entry.data, sizeof(Grant));
+            peer->socket = endpoint_socket(peer->endpoint);
             peer->connected = true;
         } else {
             fail_peer(peer, "it closed the connection");
@@ -280,6 +282,26 @@ static bool post_read(Batch *batch, int index) {
     return status == 0;
 }
 
+static bool may_post(const Batch *batch, int index) {
+    const Lane *lane = &batch->lanes[index];
+
+    return batch->peers[index].connected && lane->posted < lane->count &&
+           lane->in_flight < batch->peers[index].queue_depth && batch->in_flight < MOST_IN_FLIGHT;
+}
+
+static void post_reads(Batch *batch, int index) {
+    const Peer *peer = &batch->peers[index];
+    const Lane *lane = &batch->lanes[index];
+    bool are_several = may_post(batch, index) && lane->count - lane->posted > peer->ranges_per_read;
+
+    if (are_several)
+        set_corked(peer->socket, true);
+    while (may_post(batch, index) && post_read(batch, index))
+        continue;
+    if (are_several && peer->connected)
+        set_corked(peer->socket, false);
+}
+
 static bool is_finished(const Lane *lane) {
     return lane->posted == lane->count && lane->in_flight == 0;
 }
@@ -295,12 +317,7 @@ static void run_batch(Batch *batch) {
         bool awaited = false;
 
         for (int i = 0; i < batch->peer_count; i++) {
-            const Lane *lane = &batch->lanes[i];
-
-            while (batch->peers[i].connected && lane->posted < lane->count &&
-                   lane->in_flight < batch->peers[i].queue_depth &&
-                   batch->in_flight < MOST_IN_FLIGHT && post_read(batch, i))
-                continue;
+            post_reads(batch, i);
             awaited |= is_awaited(batch, i);
         }
         if (!awaited)
