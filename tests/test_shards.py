@@ -1,9 +1,12 @@
 """A sharded table answers as one local table does, by either route."""
 
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
+import psutil
 import psycopg
 import pytest
 
@@ -62,6 +65,36 @@ def test_explain_shows_the_route_and_its_work(images):
     work = scan_work(images.db, nearest(100), q)
     assert (work["Searches by Homes"], work["Lookups"]) == (1, 0)
     assert work["Rows Fetched"] < 200
+
+
+@pytest.mark.skipif(not shutil.which("ss"), reason="needs iproute2's ss to count packets")
+def test_reads_and_their_answers_share_packets_on_tcp(images):
+    def packets():
+        sockets = psutil.Process(images.db.info.backend_pid).net_connections("tcp")
+        ours = " or ".join(
+            f"( sport = {s.laddr.port} and dport = {s.raddr.port} )" for s in sockets
+        )
+        shown = subprocess.check_output(["ss", "--tcp", "--info", ours], text=True)
+        return sum(map(int, re.findall(r"data_segs_(?:in|out):(\d+)", shown)))
+
+    q = {"q": images.codes[0]}
+    scan_work(images.db, nearest(100), q)
+    before = packets()
+    reads = scan_work(images.db, nearest(100), q)["Reads"]
+    assert 0 < packets() - before < reads / 10  # one each way for every four reads, if uncorked
+
+
+def test_a_session_whose_searches_keep_giving_up_on_the_buckets_seldom_tries_them(images):
+    def tries(code, count):
+        works = [scan_work(images.db, nearest(1), {"q": code}) for _ in range(count)]
+        return [work["Reads"] > 0 for work in works]
+
+    use_route(images.db, "auto")
+    near, far = images.codes[0], "01" * 64
+    assert tries(near, 10) == [True] * 10
+    assert tries(far, 22) == [True] * 6 + [False] * 15 + [True]
+    images.assert_ranking(nearest(1), {"q": far})
+    assert tries(near, 70)[-10:] == [True] * 10
 
 
 def test_libfabric_adds_no_thread_and_no_signal_handler_to_a_backend(images, connect):

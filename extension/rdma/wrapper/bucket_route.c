@@ -10,6 +10,7 @@
 #include <math.h>
 
 #include "catalog/pg_type.h"
+#include "port/pg_bitutils.h"
 
 #include "core/host.h"
 #include "core/mih_schedule.h"
@@ -19,6 +20,10 @@
 #define USUAL_ROWS 16
 #define USUAL_ROWS_IN_RADIUS 2
 #define MOST_KEYS_PER_FETCH 8192
+
+/* After this many of the last eight searches gave up, only a few still try. */
+#define DISCOURAGING_GIVE_UPS 6
+#define SEARCHES_PER_TRY 16
 
 /* Estimates for tcp. Like core's costs they are nanoseconds of work, summed over all servers. */
 #define HOME_CALL_NS 45000.0F
@@ -178,13 +183,39 @@ static bool can_use_buckets(const Request *request) {
             (!request->has_few_keys && (request->wanted > 0 || request->radius != NO_RADIUS)));
 }
 
+/* Only a search tells how far its nearest rows are. NULL where that does not decide the route. */
+static TrackRecord *record_for(const Request *request) {
+    TrackRecord *record = &request->roster->record;
+
+    if (wanted_route != ROUTE_AUTO || request->radius != NO_RADIUS || request->candidate_factor > 0)
+        return NULL;
+    if (record->wanted != request->wanted)
+        *record = (TrackRecord){request->wanted};
+    return record;
+}
+
+static bool is_worth_a_try(const Request *request) {
+    TrackRecord *record = record_for(request);
+
+    return record == NULL || pg_number_of_ones[record->give_ups] < DISCOURAGING_GIVE_UPS ||
+           ++record->passed_over % SEARCHES_PER_TRY == 0;
+}
+
+static void note_first_rows(const BucketRoute *route) {
+    TrackRecord *record = record_for(route->request);
+
+    route->request->work->bucket_searches += !route->gave_up;
+    if (record != NULL)
+        record->give_ups = (uint8)(record->give_ups << 1 | route->gave_up);
+}
+
 BucketRoute *bucket_route_start(Request *request) {
     uint32 rows = (uint32)LESSER(request->roster->rows, PG_UINT32_MAX);
     float allowance = INFINITY;
     BucketRoute *route;
     MihLayout *layout;
 
-    if (!can_use_buckets(request))
+    if (!can_use_buckets(request) || !is_worth_a_try(request))
         return NULL;
     route = palloc0(sizeof(BucketRoute));
     route->placement = *request->roster->placements[0];
@@ -342,7 +373,8 @@ bool bucket_route_next(BucketRoute *route, FoundRow *row) {
         bool is_first = route->last_fetch == 0 && !route->is_exhausted;
 
         refill_rows(route);
-        route->request->work->bucket_searches += is_first && !route->gave_up;
+        if (is_first)
+            note_first_rows(route);
     }
     if (route->next_row == route->rows.count)
         return false;

@@ -7,6 +7,13 @@
 #include "rdma/wrapper/fleet.h"
 #include "rdma/wrapper/options.h"
 
+/* How the session's latest searches for the same number of nearest rows fared in the buckets. */
+typedef struct TrackRecord {
+    uint32 wanted;
+    uint8 give_ups; /* a bit for each of the last eight */
+    uint8 passed_over;
+} TrackRecord;
+
 typedef struct Roster {
     Fleet *fleet;
     const char *remote_name;
@@ -22,6 +29,7 @@ typedef struct Roster {
     Placement *placements[MAX_SHARDS];
 
     struct Mirrors *mirrors; /* NULL until buckets are read */
+    TrackRecord record;
 } Roster;
 
 /* Raises an error unless the server's shards are this table's, in their order. */
