@@ -15,6 +15,8 @@
 #include "core/host.h"
 #include "core/mih_schedule.h"
 #include "core/simd.h"
+#include "rdma/wrapper/lookups.h"
+#include "rdma/wrapper/mirrors.h"
 
 #define BATCH_KEYS 2048
 #define USUAL_ROWS 16

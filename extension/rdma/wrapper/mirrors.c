@@ -7,15 +7,10 @@
 #include "utils/memutils.h"
 #include "varatt.h"
 
-#include "core/host.h"
-#include "core/mih_schedule.h"
 #include "rdma/lease_row.h"
 #include "rdma/wrapper/waiting.h"
 
-#define PAGE_BYTES (PAGE_BUCKETS * sizeof(Slot))
 #define MOST_CACHED_PAGES 32768
-#define MOST_BYTES_PER_TRIP (8 << 20)
-#define PROBES_AHEAD 12
 
 /* A mirror may be replaced as we connect, so a failure or two is no proof of a fault. */
 #define MOST_FAILURES 3
@@ -23,39 +18,6 @@
 
 #define TCP_REMOTENESS 12.0F
 #define VERBS_REMOTENESS 3.0F
-
-typedef struct Cache {
-    MemoryContext memory;
-    uint64 epoch;
-    uint64 layout_id;
-    int64 lease_until;
-    uint32 page_count;
-    bool is_filled; /* the rest is valid */
-    uint64 changes; /* that it reflects, at the least */
-    uint64 *bitmap;
-    Slot **pages;
-    uint32 cached_pages;
-} Cache;
-
-typedef struct Mirrors {
-    int count;
-    Peer peers[MAX_SHARDS];
-    Cache caches[MAX_SHARDS];
-    int64 refused_until;
-    MemoryContextCallback release;
-} Mirrors;
-
-/* One call of look_up_buckets. */
-typedef struct Errand {
-    Lookups *lookups;
-    Mirrors *mirrors;
-    int failures[MAX_SHARDS];
-    int leases;
-    int64 first_repeat;
-} Errand;
-
-/* Stands in a cache for a page that is being read. */
-static Slot page_on_its_way;
 
 static void close_peers(void *argument) {
     Mirrors *mirrors = argument;
@@ -81,6 +43,10 @@ static Mirrors *mirrors_of(Roster *roster) {
     return roster->mirrors;
 }
 
+Errand errand_start(Roster *roster, const Placement *placement, ScanWork *work) {
+    return (Errand){roster, placement, work, mirrors_of(roster)};
+}
+
 float remoteness(const Roster *roster) {
     bool on_verbs = wanted_provider != PROVIDER_TCP;
 
@@ -94,7 +60,7 @@ float remoteness(const Roster *roster) {
 }
 
 static const Link *link_of(const Errand *errand, uint32 shard) {
-    return errand->lookups->roster->fleet->links[shard];
+    return errand->roster->fleet->links[shard];
 }
 
 /* Raises an error for a peer that froze or keeps failing. Any other gets a new lease. */
@@ -115,8 +81,8 @@ static void judge_failures(Errand *errand) {
 }
 
 /* A write tears a read only for an instant. Beyond the timeout, the memory is damaged. */
-static void note_torn_read(Errand *errand, uint32 shard) {
-    errand->lookups->work->repeated_reads++;
+void note_torn_read(Errand *errand, uint32 shard) {
+    errand->work->repeated_reads++;
     if (errand->first_repeat == 0)
         errand->first_repeat = clock_ms();
     if (clock_ms() - errand->first_repeat > timeout_ms)
@@ -126,9 +92,9 @@ static void note_torn_read(Errand *errand, uint32 shard) {
                 errhint("Rebuild it with pgsieve_vacuum_shards."));
 }
 
-static void read_from_peers(Errand *errand, Read *reads, size_t count) {
+void read_mirrors(Errand *errand, Read *reads, size_t count) {
     peers_read(errand->mirrors->peers, errand->mirrors->count, reads, count,
-               &errand->lookups->work->traffic);
+               &errand->work->traffic);
 }
 
 /* Returns false if the shard offers no mirror under our layout. */
@@ -136,7 +102,7 @@ static bool accept_lease(Errand *errand, const Call *call, int64 asked_at) {
     const Reply *lease = call->reply;
     const char *address = PQhostaddr(call->link->connection);
     Cache *cache = &errand->mirrors->caches[call->link->number - 1];
-    const Placement *placement = errand->lookups->placement;
+    const Placement *placement = errand->placement;
     Ticket ticket = {0};
     bytea *bytes;
 
@@ -145,11 +111,11 @@ static bool accept_lease(Errand *errand, const Call *call, int64 asked_at) {
                 errmsg("shard %d (%s): %s", call->link->number, call->link->address,
                        reply_text(lease, 0, REFUSAL)));
     if (PQgetisnull(lease->rows, 0, TICKET)) {
-        errand->mirrors->refused_until = errand->lookups->roster->valid_until;
+        errand->mirrors->refused_until = errand->roster->valid_until;
         return false;
     }
     if ((uint64)reply_number(lease, 0, LAYOUT_ID) != placement->id) {
-        errand->lookups->roster->valid_until = 0;
+        errand->roster->valid_until = 0;
         return false;
     }
 
@@ -175,12 +141,12 @@ static bool has_lease(const Errand *errand, int shard, int64 now) {
     const Cache *cache = &errand->mirrors->caches[shard];
 
     return peer->connected && now < cache->lease_until &&
-           cache->layout_id == errand->lookups->placement->id &&
+           cache->layout_id == errand->placement->id &&
            (wanted_provider == PROVIDER_AUTO || wanted_provider == (int)peer->provider);
 }
 
 static bool renew_leases(Errand *errand) {
-    Roster *roster = errand->lookups->roster;
+    Roster *roster = errand->roster;
     int64 now = clock_ms();
     Call calls[MAX_SHARDS];
     bool granted = true;
@@ -201,7 +167,7 @@ static bool renew_leases(Errand *errand) {
     if (++errand->leases > MOST_LEASES)
         return false;
     run_calls(calls, count);
-    errand->lookups->work->sql_round_trips += 2; /* with the fabric's own handshake */
+    errand->work->sql_round_trips += 2; /* with the fabric's own handshake */
     for (int i = 0; i < count && granted; i++)
         granted = accept_lease(errand, &calls[i], now);
     peers_await_connections(errand->mirrors->peers, errand->mirrors->count);
@@ -267,7 +233,7 @@ static void update_caches(Errand *errand, bool *stale) {
     for (int shard = 0; shard < mirrors->count; shard++)
         if (stale[shard] && mirrors->peers[shard].connected)
             headers[header_count++] = (Read){shard, 0, 0, sizeof(MirrorHeader)};
-    read_from_peers(errand, headers, header_count);
+    read_mirrors(errand, headers, header_count);
 
     for (int i = 0; i < header_count; i++) {
         const MirrorHeader *header = (const MirrorHeader *)headers[i].data;
@@ -286,7 +252,7 @@ static void update_caches(Errand *errand, bool *stale) {
                                         updates + update_count);
         }
     }
-    read_from_peers(errand, updates, update_count);
+    read_mirrors(errand, updates, update_count);
 
     for (int i = 0; i < update_count; i++) {
         Cache *cache = &mirrors->caches[updates[i].peer];
@@ -298,13 +264,14 @@ static void update_caches(Errand *errand, bool *stale) {
     }
 }
 
-/* Leaves every mirror leased, and its cache no older than the statement. */
-static bool make_ready(Errand *errand) {
+bool make_mirrors_ready(Errand *errand, bool *is_current) {
     Mirrors *mirrors = errand->mirrors;
     bool stale[MAX_SHARDS] = {0};
 
+    if (wanted_route != ROUTE_BUCKETS && clock_ms() < mirrors->refused_until)
+        return false;
     for (int shard = 0; shard < mirrors->count; shard++) {
-        stale[shard] = !errand->lookups->is_current;
+        stale[shard] = !*is_current;
         if (mirrors->caches[shard].cached_pages > MOST_CACHED_PAGES / (uint32)mirrors->count)
             mirrors->caches[shard].is_filled = false;
     }
@@ -317,131 +284,10 @@ static bool make_ready(Errand *errand) {
         for (int shard = 0; shard < mirrors->count; shard++) {
             stale[shard] |= !mirrors->caches[shard].is_filled;
             is_ready &= !stale[shard] && mirrors->peers[shard].connected;
-            errand->lookups->work->providers |= 1U << mirrors->peers[shard].provider;
+            errand->work->providers |= 1U << mirrors->peers[shard].provider;
         }
         if (is_ready)
-            return errand->lookups->is_current = true;
+            return *is_current = true;
         update_caches(errand, stale);
     }
-}
-
-static void take_page(Errand *errand, const Read *read, uint32 page) {
-    Cache *cache = &errand->mirrors->caches[read->peer];
-    const Slot *slots = (const Slot *)read->data;
-
-    for (uint32 i = 0; i < PAGE_BUCKETS; i++)
-        if (slots[i].check != slot_check(&slots[i], page * PAGE_BUCKETS + i)) {
-            note_torn_read(errand, read->peer);
-            return;
-        }
-    cache->pages[page] = memcpy(MemoryContextAlloc(cache->memory, PAGE_BYTES), slots, PAGE_BYTES);
-    cache->cached_pages++;
-}
-
-/* A probe that is not done yet. */
-typedef struct Pending {
-    const Probe *probe; /* NULL once it is */
-    BucketPlace place;
-    bool awaits_page;
-} Pending;
-
-static const Slot *slot_of(const Errand *errand, BucketPlace place) {
-    const Slot *page = errand->mirrors->caches[place.shard].pages[place.bucket / PAGE_BUCKETS];
-
-    return page == NULL || page == &page_on_its_way ? NULL : &page[place.bucket % PAGE_BUCKETS];
-}
-
-static Slot **page_of(const Errand *errand, BucketPlace place) {
-    return &errand->mirrors->caches[place.shard].pages[place.bucket / PAGE_BUCKETS];
-}
-
-/* Lists the next read of as many probes as fit one round trip. `*count` becomes how many did. */
-static size_t plan_reads(Errand *errand, Pending *pending, size_t *count, Read *reads) {
-    Lookups *lookups = errand->lookups;
-    MirrorParts parts = mirror_parts(pages_per_shard(lookups->placement));
-    uint64 entry_bytes = entry_words(lookups->placement) * sizeof(uint64), bytes = 0;
-    size_t most = lookups_per_trip > 0 ? (size_t)lookups_per_trip : SIZE_MAX, planned = 0, i;
-
-    for (i = 0; i < *count && planned < most && bytes < MOST_BYTES_PER_TRIP; i++) {
-        BucketPlace place = pending[i].place;
-        const Cache *cache = &errand->mirrors->caches[place.shard];
-        const Slot *slot;
-
-        if (i + PROBES_AHEAD < *count)
-            __builtin_prefetch(slot_of(errand, pending[i + PROBES_AHEAD].place));
-        if (!(cache->bitmap[place.bucket / 64] >> place.bucket % 64 & 1)) {
-            lookups->work->skipped_lookups++;
-            pending[i].probe = NULL;
-            continue;
-        }
-        slot = slot_of(errand, place);
-        pending[i].awaits_page = slot == NULL;
-        if (slot != NULL && slot->count == 0) {
-            lookups->work->empty_lookups++;
-            pending[i].probe = NULL;
-        } else if (slot != NULL) {
-            reads[planned] = (Read){place.shard, i, parts.entries + slot->first * entry_bytes,
-                                    slot->count * entry_bytes};
-            bytes += reads[planned++].bytes;
-        } else if (*page_of(errand, place) == NULL) {
-            *page_of(errand, place) = &page_on_its_way;
-            reads[planned++] = (Read){
-                place.shard, i, parts.slots + place.bucket / PAGE_BUCKETS * PAGE_BYTES, PAGE_BYTES};
-        }
-    }
-    for (size_t read = 0; read < planned; read++)
-        if (pending[reads[read].tag].awaits_page)
-            *page_of(errand, pending[reads[read].tag].place) = NULL;
-    lookups->budget_ns -= BUCKET_NS * (float)planned + ENTRY_WORD_NS * (float)bytes / 8;
-    *count = i;
-    return planned;
-}
-
-static void take_bucket(Errand *errand, const Read *read, Pending *pending) {
-    const Slot *slot = slot_of(errand, pending->place);
-
-    if (check_entries(0, read->data, read->bytes) != slot->entries_check) {
-        note_torn_read(errand, read->peer);
-        return;
-    }
-    errand->lookups->visit(errand->lookups->context, pending->probe, (const uint64 *)read->data,
-                           slot->count);
-    pending->probe = NULL;
-}
-
-bool look_up_buckets(Lookups *lookups, const Probe *probes, size_t count) {
-    Errand errand = {lookups, mirrors_of(lookups->roster)};
-    Pending *all = host_alloc(count * sizeof(Pending)), *pending = all;
-    Read *reads = host_alloc(count * sizeof(Read));
-
-    for (size_t i = 0; i < count; i++)
-        pending[i] =
-            (Pending){&probes[i], place_bucket(lookups->placement, probes[i].table, probes[i].key)};
-    while (count > 0 &&
-           (wanted_route == ROUTE_BUCKETS || clock_ms() >= errand.mirrors->refused_until) &&
-           make_ready(&errand)) {
-        size_t covered = count, planned = plan_reads(&errand, pending, &covered, reads);
-        size_t kept = covered;
-
-        if (lookups->budget_ns < 0)
-            break;
-        read_from_peers(&errand, reads, planned);
-        for (size_t i = 0; i < planned; i++) {
-            Pending *owner = &pending[reads[i].tag];
-
-            if (reads[i].data != NULL && owner->awaits_page)
-                take_page(&errand, &reads[i], owner->place.bucket / PAGE_BUCKETS);
-            else if (reads[i].data != NULL)
-                take_bucket(&errand, &reads[i], owner);
-        }
-        for (size_t i = covered; i-- > 0;)
-            if (pending[i].probe != NULL)
-                pending[--kept] = pending[i];
-        pending += kept;
-        count -= kept;
-        lookups->work->lookups += (int64)kept;
-    }
-    pfree(reads);
-    pfree(all);
-    return count == 0;
 }

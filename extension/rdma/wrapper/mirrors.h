@@ -1,51 +1,57 @@
 /*
- * mirrors.h: looking up buckets in the mirrors of all of a table's shards.
- *
- * A session holds a lease on each mirror, its occupancy bitmap, and the slots that it has needed.
- * So an empty bucket costs no read, and any other costs one once its slot is known.
+ * mirrors.h: a session's hold on a table's mirrors: for each a lease, its occupancy bitmap, and the
+ * slots that it has needed.
  */
 #ifndef PGSIEVE_RDMA_WRAPPER_MIRRORS_H
 #define PGSIEVE_RDMA_WRAPPER_MIRRORS_H
 
-#include "rdma/wrapper/reader.h"
 #include "rdma/wrapper/roster.h"
+#include "rdma/wrapper/scan_work.h"
 
-#include "core/mih_search.h"
+typedef struct Cache {
+    MemoryContext memory;
+    uint64 epoch;
+    uint64 layout_id;
+    int64 lease_until;
+    uint32 page_count;
+    bool is_filled; /* the rest is valid */
+    uint64 changes; /* that it reflects, at the least */
+    uint64 *bitmap;
+    Slot **pages;
+    uint32 cached_pages;
+} Cache;
 
-/* What EXPLAIN ANALYZE shows. */
-typedef struct ScanWork {
-    int64 bucket_searches;
-    int64 home_searches;
-    int64 lookups;
-    int64 skipped_lookups;
-    int64 empty_lookups; /* that reached the network */
-    int64 repeated_reads;
-    int64 candidates;
-    int64 rows_fetched;
-    int64 sql_round_trips;
-    Traffic traffic;
-    bits32 providers;
-} ScanWork;
+typedef struct Mirrors {
+    int count;
+    Peer peers[MAX_SHARDS];
+    Cache caches[MAX_SHARDS];
+    int64 refused_until;
+    MemoryContextCallback release;
+} Mirrors;
 
-typedef void (*BucketVisitor)(void *context, const Probe *probe, const uint64 *entries,
-                              uint32 count);
-
-/* One statement's use of a table's mirrors. */
-typedef struct Lookups {
+/* Some reads that belong together, and the failures that they have met. */
+typedef struct Errand {
     Roster *roster;
     const Placement *placement;
     ScanWork *work;
-    BucketVisitor visit;
-    void *context;
-    bool is_current; /* the mirrors have been checked since the statement began */
-    float budget_ns; /* is spent by each read */
-} Lookups;
+    Mirrors *mirrors;
+    int failures[MAX_SHARDS];
+    int leases;
+    int64 first_repeat;
+} Errand;
+
+Errand errand_start(Roster *roster, const Placement *placement, ScanWork *work);
 
 /*
- * Shows each bucket that has entries to the visitor. Returns false, perhaps half way, if the budget
- * runs out or a shard has no mirror to offer.
+ * Leaves every mirror leased and its cache filled, and brings them all up to date unless
+ * `*is_current`, which it sets. Returns false if a shard has no mirror to offer.
  */
-bool look_up_buckets(Lookups *lookups, const Probe *probes, size_t count);
+bool make_mirrors_ready(Errand *errand, bool *is_current);
+
+void read_mirrors(Errand *errand, Read *reads, size_t count);
+
+/* For a read that failed its check. Raises an error once that has lasted for the timeout. */
+void note_torn_read(Errand *errand, uint32 shard);
 
 /* How many times dearer it is to read a bucket from these shards than from a local index. */
 float remoteness(const Roster *roster);

@@ -7,7 +7,8 @@
 #ifndef PGSIEVE_RDMA_WRAPPER_SEARCH_H
 #define PGSIEVE_RDMA_WRAPPER_SEARCH_H
 
-#include "rdma/wrapper/mirrors.h"
+#include "rdma/wrapper/roster.h"
+#include "rdma/wrapper/scan_work.h"
 #include "rdma/wrapper/values.h"
 
 #define NO_RADIUS UINT32_MAX
