@@ -298,6 +298,14 @@ void segment_visit_together(const Segment *segment, const SegmentArray *array,
     CHECK_FOR_INTERRUPTS();
 }
 
+const char *segment_likely_item(const Segment *segment, const SegmentArray *array,
+                                uint32 position) {
+    Span span = span_of_item(array, position, 0);
+    Page page = likely_page(segment, &span);
+
+    return page ? page_payload(page) + span.offset : NULL;
+}
+
 void segment_expect(const Segment *segment, const SegmentArray *array, const uint32 *positions,
                     int count) {
     for (int i = 0; i < count; i++) {

@@ -87,6 +87,9 @@ typedef void (*AbreastVisitor)(void *context, uint32 offset, uint32 count,
 void segment_visit_abreast(const Segment *segment, const SegmentArray *array, const uint32 *firsts,
                            int run_count, uint32 length, AbreastVisitor visit, void *context);
 
+/* Where an item was last seen, or NULL. It may be gone, so this is only for prefetching. */
+const char *segment_likely_item(const Segment *segment, const SegmentArray *array, uint32 position);
+
 /* Starts to fetch what pinning the pages of these items will touch. */
 void segment_expect(const Segment *segment, const SegmentArray *array, const uint32 *positions,
                     int count);
