@@ -16,9 +16,9 @@ ROOT = Path(__file__).resolve().parent.parent
 # name: (file in extension/, pattern, replacement, the tests that should fail)
 BREAKAGES = {
     "drop the maintenance lock": (
-        "storage/merge.c",
-        r"(?<=ockPage\()(\S+), META_BLOCK, ExclusiveLock",
-        r"\1, META_BLOCK, ShareLock",
+        "storage/locks.h",
+        "ExclusiveLock",
+        "ShareLock",
         "test_races.py -k bring_back",
     ),
     "append under a shared lock": (
@@ -28,10 +28,16 @@ BREAKAGES = {
         "test_concurrency.py",
     ),
     "make inserts wait for vacuum": (
-        "storage/merge.c",
-        r"if \(wait\)",
-        "if (true)",
+        "storage/locks.h",
+        r"if \(!wait\)",
+        "if (false)",
         "test_races.py -k never_wait",
+    ),
+    "seal on the pages of a running merge": (
+        "storage/merge.c",
+        r"space_past_end\(index\)",
+        "space_survey(index)",
+        "test_races.py -k long_merge",
     ),
     "skip the WAL record of a segment page": (
         "storage/page.c",

@@ -36,10 +36,10 @@ static int counted_events;
 static int countdown;
 static Action action;
 static bool disk_is_full;
-static bool in_upkeep;
+static int page_locks;
 
 static void happen(Event event) {
-    int events = event | (in_upkeep ? event * UPKEEP_READ : 0);
+    int events = event | (page_locks > 0 ? event * UPKEEP_READ : 0);
 
     if (!(events & counted_events) || --countdown != 0)
         return;
@@ -130,16 +130,19 @@ WRAPPER(XLogRecPtr, log_newpage_buffer, Buffer buffer, bool standard) {
 
 WRAPPER(void, LockPage, Relation index, BlockNumber block, LOCKMODE mode) {
     __real_LockPage(index, block, mode);
-    in_upkeep = true;
+    page_locks++;
 }
 
 WRAPPER(bool, ConditionalLockPage, Relation index, BlockNumber block, LOCKMODE mode) {
-    return in_upkeep = __real_ConditionalLockPage(index, block, mode);
+    bool locked = __real_ConditionalLockPage(index, block, mode);
+
+    page_locks += locked;
+    return locked;
 }
 
 WRAPPER(void, UnlockPage, Relation index, BlockNumber block, LOCKMODE mode) {
     __real_UnlockPage(index, block, mode);
-    in_upkeep = false;
+    page_locks--;
 }
 
 /* Returns how far the countdown before it had got, which is below 1 if its fault struck. */
@@ -150,7 +153,8 @@ Datum fault_arm(PG_FUNCTION_ARGS) {
     counted_events = PG_GETARG_INT32(0);
     countdown = PG_GETARG_INT32(1);
     action = PG_GETARG_INT32(2);
-    disk_is_full = in_upkeep = false;
+    disk_is_full = false;
+    page_locks = 0;
     PG_RETURN_INT32(left);
 }
 

@@ -18,7 +18,7 @@ NEVER = 2**31 - 1
 class Event(IntFlag):
     READ = 1
     WRITE = 2
-    UPKEEP_READ = 4  # under the maintenance lock
+    UPKEEP_READ = 4  # under one of the locks of storage/locks.h
     UPKEEP_WRITE = 8
 
 

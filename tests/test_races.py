@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 
+import psutil
 import pytest
 from psycopg import errors
 
@@ -17,7 +18,7 @@ from faults import Event
 from shapes import BY_INDEX, BY_SEQSCAN, OpenScan, assert_ranking, results_of
 from soak import long_form
 from subjects import ONE_FOR_EACH_METHOD, Items, for_subjects
-from support import column, index_state, value, verify
+from support import by_forced_index, column, index_state, value, verify
 from workload import Workload, Writer, index_pages
 
 ROWS = 2500
@@ -138,6 +139,65 @@ def test_rows_that_arrive_during_a_build_or_a_check_are_indexed_once(stage, stat
     for meanwhile in stage.each_pause(Event.READ, lambda: stage.first.execute(statement)):
         assert meanwhile(stage.second, lambda: stage.insert(stage.second, 300, stage.rival))
         meanwhile(stage.second, lambda: stage.churn(stage.second))
+
+
+class TestSealBesideAMerge:
+    OVERFLOW = 4300  # rows that take 64 times the usual tail
+
+    @pytest.fixture(autouse=True)
+    def sessions(self, start_faulty_server):
+        server = start_faulty_server()
+        self.db, self.first, self.second, self.third = (server.session() for _ in range(4))
+        faults.install(self.db)
+
+    def reset(self):
+        self.db.execute("""DROP TABLE IF EXISTS items; CREATE TABLE items (id serial, key bytea);
+                           CREATE INDEX items_idx ON items USING mih (key)""")
+        for rows in (500, 200):
+            self.insert(self.db, rows)
+        self.db.execute(COMPACT)  # leaves free pages
+        self.insert(self.db, 100)
+
+    def insert(self, db, rows):
+        key = "repeat(md5(random()::text), 31)::bytea"
+        db.execute(f"INSERT INTO items (key) SELECT {key} FROM generate_series(1, {rows})")
+
+    def assert_holds(self, rows):
+        verify(self.db, "items_idx")
+        every_row = "SELECT id FROM items ORDER BY key <~> repeat('a', 992)::bytea"
+        assert sorted(by_forced_index(self.db, every_row)) == [(n + 1,) for n in range(rows)]
+
+    @long_form
+    def test_long_merge_does_not_let_the_tail_grow_without_bound(self, run):
+        compact, tails = partial(self.first.execute, COMPACT), []
+        self.reset()
+        total = faults.count_events(self.first, Event.UPKEEP_READ, compact)
+        for nth in [total * 3 // 4, *run.places(total, quick=3)]:
+            self.reset()
+            with faults.paused(self.first, Event.UPKEEP_READ, nth, compact) as meanwhile:
+                load = partial(self.insert, self.second, 2 * self.OVERFLOW)
+                meanwhile(self.db, self.second, load)
+                tails.append(index_state(self.db, "items_idx").tail_rows)
+            self.assert_holds(800 + 2 * self.OVERFLOW)
+            run.counts["interleavings"] += 1
+        assert tails[0] < self.OVERFLOW
+
+    @long_form
+    def test_merge_and_vacuum_wait_for_a_seal_that_began_beside_them(self, run):
+        compact = partial(self.first.execute, COMPACT)
+        load = partial(self.insert, self.second, self.OVERFLOW)
+        self.reset()
+        late = faults.count_events(self.first, Event.UPKEEP_READ, compact) * 3 // 4
+        for nth in run.places(400, quick=3):
+            self.reset()
+            with (
+                faults.paused(self.first, Event.UPKEEP_READ, late, compact),
+                faults.paused(self.second, Event.UPKEEP_WRITE, nth, load) as meanwhile,
+            ):
+                psutil.Process(self.first.info.backend_pid).resume()
+                assert not meanwhile(self.db, self.third, partial(self.third.execute, VACUUM))
+            self.assert_holds(800 + self.OVERFLOW)
+            run.counts["interleavings"] += 1
 
 
 def test_two_inserts_cannot_each_set_a_length(start_faulty_server):

@@ -50,7 +50,8 @@ IndexBuildResult *am_build(Relation heap, Relation index, IndexInfo *info) {
     if (RelationGetNumberOfBlocks(index) != 0)
         elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(index));
     meta_create(index, MAIN_FORKNUM);
-    build.rewrite = rewrite_begin(index, heap, &build.operator_class->method->format, true);
+    build.rewrite =
+        rewrite_begin(index, heap, &build.operator_class->method->format, space_survey(index));
     build.row_memory = AllocSetContextCreate(memory, "pgsieve row", ALLOCSET_DEFAULT_SIZES);
 
     /* Not a synchronized scan: the same rows must give the same index. */

@@ -8,11 +8,9 @@
 #include "am/width.h"
 
 #include "access/tableam.h"
-#include "storage/lmgr.h"
 #include "utils/snapmgr.h"
 
-/* A page number that stands for the right to search, as 0 stands for the right to merge. */
-#define WIDTH_LOCK (META_BLOCK + 1)
+#include "storage/locks.h"
 
 void report_other_width(Relation index, uint32 width, uint32 expected) {
     const char *unit = operator_class_of(index)->method->width_unit;
@@ -104,10 +102,10 @@ TailGrowth append_of_one_width(Relation index, Relation heap, const SegmentForma
     if (growth.after > growth.before)
         return growth;
 
-    LockPage(index, WIDTH_LOCK, ExclusiveLock);
+    lock_index_part(index, WIDTH_LOCK, true);
     growth = tail_append(index, format, entry, false); /* whoever held it may have done the work */
     if (growth.after == growth.before)
         growth = append_after_search(index, heap, format, entry);
-    UnlockPage(index, WIDTH_LOCK, ExclusiveLock);
+    unlock_index_part(index, WIDTH_LOCK);
     return growth;
 }

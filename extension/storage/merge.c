@@ -8,9 +8,9 @@
 
 #include <math.h>
 
-#include "storage/lmgr.h"
 #include "utils/memutils.h"
 
+#include "storage/locks.h"
 #include "storage/rewrite.h"
 
 #define FAN_IN 8
@@ -22,13 +22,15 @@
 /* Inserts stop sealing here, so that they never fail for want of room. */
 #define INSERT_SEGMENT_LIMIT (MAX_SEGMENTS - 32)
 
-bool maintenance_begin(Maintenance *work, Relation index, Relation heap,
-                       const SegmentFormat *format, bool wait) {
-    if (wait)
-        LockPage(index, META_BLOCK, ExclusiveLock);
-    else if (!ConditionalLockPage(index, META_BLOCK, ExclusiveLock))
-        return false;
+/* While a merge runs, inserts seal the tail once it is this many times its usual length. */
+#define OVERFLOWING_TAILS 64
+#define SEGMENTS_TO_DOUBLE_THAT 32
 
+/* Takes the tail lock, which a holder of the maintenance lock gives up only while it merges. */
+static bool begin_work(Maintenance *work, Relation index, Relation heap,
+                       const SegmentFormat *format, bool wait) {
+    if (!lock_index_part(index, TAIL_LOCK, wait))
+        return false;
     *work = (Maintenance){index, heap, format, CurrentMemoryContext};
     work->scratch =
         AllocSetContextCreate(work->outer, "pgsieve maintenance", ALLOCSET_DEFAULT_SIZES);
@@ -36,10 +38,25 @@ bool maintenance_begin(Maintenance *work, Relation index, Relation heap,
     return true;
 }
 
-void maintenance_end(Maintenance *work) {
+static void end_work(Maintenance *work) {
     MemoryContextSwitchTo(work->outer);
     MemoryContextDelete(work->scratch);
-    UnlockPage(work->index, META_BLOCK, ExclusiveLock);
+    unlock_index_part(work->index, TAIL_LOCK);
+}
+
+bool maintenance_begin(Maintenance *work, Relation index, Relation heap,
+                       const SegmentFormat *format, bool wait) {
+    if (!lock_index_part(index, MAINTENANCE_LOCK, wait))
+        return false;
+    if (begin_work(work, index, heap, format, wait))
+        return true;
+    unlock_index_part(index, MAINTENANCE_LOCK);
+    return false;
+}
+
+void maintenance_end(Maintenance *work) {
+    end_work(work);
+    unlock_index_part(work->index, MAINTENANCE_LOCK);
 }
 
 View *maintenance_view(Maintenance *work) {
@@ -61,6 +78,18 @@ static bool copy_row(void *context, const Part *part, ItemPointer tid, const voi
     return true;
 }
 
+static Rewrite *begin_rewrite(const Maintenance *work) {
+    space_release_retired(work->index, work->heap);
+    return rewrite_begin(work->index, NULL, work->format, space_survey(work->index));
+}
+
+static void seal(const View *view, Copying copying) {
+    for (int i = (int)view->meta.segment_count; i < view->part_count; i++)
+        part_visit_rows(view, &view->parts[i], true, copy_row, &copying);
+    rewrite_replace_tail(copying.rewrite, &view->meta.tail);
+    rewrite_publish(copying.rewrite);
+}
+
 static uint32 live_rows(const SegmentInfo *segment) {
     return segment->rows - segment->dead;
 }
@@ -72,13 +101,16 @@ typedef bool (*JoinsMerge)(const View *view, const SegmentInfo *leader, const Se
 typedef bool (*MergePays)(const View *view, const SegmentInfo *leader, int segments, uint64 rows);
 
 static void merge_segments(Maintenance *work, const View *view, const bool *chosen) {
-    Copying copying = {.rewrite = rewrite_begin(work->index, work->heap, work->format, false)};
+    Copying copying = {.rewrite = begin_rewrite(work)};
 
+    unlock_index_part(work->index, TAIL_LOCK);
     for (uint32 i = 0; i < view->meta.segment_count; i++)
         if (chosen[i]) {
             part_visit_rows(view, &view->parts[i], true, copy_row, &copying);
             rewrite_replace_segment(copying.rewrite, view->parts[i].segment);
         }
+    rewrite_build(copying.rewrite);
+    lock_index_part(work->index, TAIL_LOCK, true);
     rewrite_publish(copying.rewrite);
 }
 
@@ -111,6 +143,18 @@ static bool merge_once(Maintenance *work, JoinsMerge joins, MergePays pays) {
     return best_rows >= 0;
 }
 
+/* Stops if inserts seal meanwhile: under a steady load, more merges would pay for ever. */
+static void merge_all_that_pay(Maintenance *work, JoinsMerge joins, MergePays pays) {
+    Meta before, after;
+
+    meta_read(work->index, &before);
+    while (merge_once(work, joins, pays)) {
+        meta_read(work->index, &after);
+        if (after.tail.start != before.tail.start)
+            break;
+    }
+}
+
 /* 0 for a sealed tail, and one more for each FAN_IN-fold growth. */
 static int level_of(const View *view, const SegmentInfo *segment) {
     double bytes = (double)live_rows(segment) * (entry_bytes(view->format, segment->width) + 8);
@@ -137,44 +181,63 @@ static bool is_worn_or_rivalled(const View *view, const SegmentInfo *leader, int
            (rows - live_rows(leader)) * FAN_IN > live_rows(leader);
 }
 
-/* Merges that were cancelled after their seal may have left the metapage no room for another. */
+/*
+ * Merges that were cancelled after their seal may have left the metapage no room for another. No
+ * insert seals beside a merge of so crowded an index, so no dead row escapes `is_dead`.
+ */
 void seal_tail(Maintenance *work, IndexBulkDeleteCallback is_dead, void *context) {
-    Copying copying = {NULL, is_dead, context};
-    View *view;
+    const View *view;
 
     while (maintenance_view(work)->part_count > MAX_SEGMENTS &&
            merge_once(work, is_no_larger, is_worn_or_rivalled))
         continue;
     view = maintenance_view(work);
-    if (view->meta.tail.rows == 0)
+    if (view->meta.tail.rows > 0)
+        seal(view, (Copying){begin_rewrite(work), is_dead, context});
+}
+
+static bool tail_overflows(const Meta *meta, const SegmentFormat *format) {
+    uint64 tails = OVERFLOWING_TAILS << meta->segment_count / SEGMENTS_TO_DOUBLE_THAT;
+
+    return meta->tail.end - meta->tail.start >= tails * format->tail_bytes;
+}
+
+/* Every backend that searches keeps a copy of the tail, so it must not wait for a long merge. */
+static void seal_beside_merge(Relation index, Relation heap, const SegmentFormat *format) {
+    Maintenance work;
+    const View *view;
+    Meta meta;
+
+    meta_read(index, &meta);
+    if (!tail_overflows(&meta, format) || meta.segment_count >= INSERT_SEGMENT_LIMIT ||
+        !begin_work(&work, index, heap, format, false))
         return;
-    copying.rewrite = rewrite_begin(work->index, work->heap, work->format, false);
-    for (int i = (int)view->meta.segment_count; i < view->part_count; i++)
-        part_visit_rows(view, &view->parts[i], true, copy_row, &copying);
-    rewrite_replace_tail(copying.rewrite, &view->meta.tail);
-    rewrite_publish(copying.rewrite);
+    view = maintenance_view(&work);
+    if (tail_overflows(&view->meta, format) && view->part_count <= INSERT_SEGMENT_LIMIT)
+        seal(view, (Copying){rewrite_begin(index, NULL, format, space_past_end(index))});
+    end_work(&work);
 }
 
 void merge_after_insert(Relation index, Relation heap, const SegmentFormat *format) {
     Maintenance work;
     const View *view;
 
-    if (!maintenance_begin(&work, index, heap, format, false))
+    if (!maintenance_begin(&work, index, heap, format, false)) {
+        seal_beside_merge(index, heap, format);
         return;
+    }
     view = maintenance_view(&work);
     if (tail_is_full(&view->meta.tail, format)) {
         if (view->part_count <= INSERT_SEGMENT_LIMIT)
             seal_tail(&work, NULL, NULL);
-        while (merge_once(&work, on_same_level, fills_level))
-            continue;
+        merge_all_that_pay(&work, on_same_level, fills_level);
     }
     maintenance_end(&work);
 }
 
 void merge_after_vacuum(Maintenance *work) {
     seal_tail(work, NULL, NULL);
-    while (merge_once(work, is_no_larger, is_worn_or_rivalled))
-        continue;
+    merge_all_that_pay(work, is_no_larger, is_worn_or_rivalled);
 }
 
 static bool changes_anything(const View *view, const SegmentInfo *leader, int segments,
@@ -184,6 +247,5 @@ static bool changes_anything(const View *view, const SegmentInfo *leader, int se
 
 void merge_everything(Maintenance *work) {
     seal_tail(work, NULL, NULL);
-    while (merge_once(work, is_no_larger, changes_anything))
-        continue;
+    merge_all_that_pay(work, is_no_larger, changes_anything);
 }

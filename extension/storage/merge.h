@@ -8,7 +8,7 @@
 
 #include "access/genam.h"
 
-/* A holder of the maintenance lock, which serialises seals, merges and vacuum. */
+/* A holder of the maintenance lock, which serialises merges and vacuum, and of the tail lock. */
 typedef struct Maintenance {
     Relation index;
     Relation heap;
@@ -28,7 +28,7 @@ View *maintenance_view(Maintenance *work);
 /* Seals the whole tail, without the rows that `is_dead`, if given, says are dead. */
 void seal_tail(Maintenance *work, IndexBulkDeleteCallback is_dead, void *context);
 
-/* What an insert does about a full tail, unless someone else is at work on the index. */
+/* What an insert does about a full tail. It waits for no vacuum and no other merge. */
 void merge_after_insert(Relation index, Relation heap, const SegmentFormat *format);
 
 /* Leaves the index nearly as fast as a fresh one, rewriting each row only now and then. */

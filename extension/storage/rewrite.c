@@ -49,16 +49,16 @@ void build_progress(const SegmentBuild *build, BuildPhase phase, int64 done, int
         pgstat_progress_update_multi_param(lengthof(fields), fields, values);
 }
 
-Rewrite *rewrite_begin(Relation index, Relation heap, const SegmentFormat *format, bool building) {
+Rewrite *rewrite_begin(Relation index, Relation building_on, const SegmentFormat *format,
+                       FreeSpace *space) {
     Rewrite *rewrite = palloc0(sizeof(Rewrite));
 
     rewrite->memory = CurrentMemoryContext;
     rewrite->index = index;
-    rewrite->building_on = building ? heap : NULL;
+    rewrite->building_on = building_on;
     rewrite->format = format;
     rewrite->unlinked = palloc(sizeof(BlockNumber));
-    space_release_retired(index, heap);
-    rewrite->space = space_survey(index);
+    rewrite->space = space;
     return rewrite;
 }
 
@@ -182,14 +182,20 @@ static void swap_segments(const Rewrite *rewrite, Meta *meta) {
     meta->segment_count = kept + rewrite->built_count;
 }
 
-void rewrite_publish(Rewrite *rewrite) {
-    const TailInfo *sealed = &rewrite->replaced_tail;
-    BlockList retirement;
-    MetaEdit edit;
+void rewrite_build(Rewrite *rewrite) {
     ListCell *cell;
 
     foreach (cell, rewrite->pending)
         build_segment(rewrite, lfirst(cell));
+    rewrite->pending = NIL;
+}
+
+void rewrite_publish(Rewrite *rewrite) {
+    const TailInfo *sealed = &rewrite->replaced_tail;
+    BlockList retirement;
+    MetaEdit edit;
+
+    rewrite_build(rewrite);
     retirement =
         space_prepare_retirement(rewrite->space, rewrite->unlinked, rewrite->unlinked_count);
 

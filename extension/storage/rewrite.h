@@ -1,6 +1,7 @@
 /*
  * rewrite.h: turning entries into segments and swapping them in. Builds, seals and merges are all
- * this one operation. It needs the maintenance lock, or an index that nobody else can see.
+ * this one operation. It begins and is published under the tail lock, or in an index that nobody
+ * else can see.
  */
 #ifndef PGSIEVE_STORAGE_REWRITE_H
 #define PGSIEVE_STORAGE_REWRITE_H
@@ -12,15 +13,19 @@
 
 typedef struct Rewrite Rewrite;
 
-/* `building` marks CREATE INDEX and REINDEX. Everything lives in the current memory context. */
-Rewrite *rewrite_begin(Relation index, Relation heap, const SegmentFormat *format, bool building);
+/* Only CREATE INDEX and REINDEX give the heap. Everything lives in the current memory context. */
+Rewrite *rewrite_begin(Relation index, Relation building_on, const SegmentFormat *format,
+                       FreeSpace *space);
 void rewrite_add(Rewrite *rewrite, const NewEntry *entry);
 
 /* Has rewrite_publish unlink a segment, or the tail as the view saw it. */
 void rewrite_replace_segment(Rewrite *rewrite, const Segment *segment);
 void rewrite_replace_tail(Rewrite *rewrite, const TailInfo *tail);
 
-/* Builds the segments and swaps them in with one write of the metapage. */
+/* Writes the segments of the entries added so far. */
+void rewrite_build(Rewrite *rewrite);
+
+/* Does that too, and swaps them in with one write of the metapage. */
 void rewrite_publish(Rewrite *rewrite);
 
 #endif

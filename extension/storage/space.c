@@ -16,7 +16,6 @@
 
 struct FreeSpace {
     Relation index;
-    RetiredList newest_retired;
 
     uint8 *used; /* a bit for each surveyed block */
     BlockNumber surveyed;
@@ -93,7 +92,6 @@ FreeSpace *space_survey(Relation index) {
     UnlockReleaseBuffer(buffer);
 
     space->index = index;
-    space->newest_retired = meta.retired;
     space->free_blocks = space->surveyed;
     space->used = host_alloc(space->surveyed / 8 + 1);
 
@@ -109,6 +107,13 @@ FreeSpace *space_survey(Relation index) {
     }
     for (uint32 i = 0; i < meta.retired_lists; i++)
         pass_retired_list(index, &meta.retired, space);
+    return space;
+}
+
+FreeSpace *space_past_end(Relation index) {
+    FreeSpace *space = palloc0(sizeof(FreeSpace));
+
+    space->index = index;
     return space;
 }
 
@@ -164,11 +169,13 @@ BlockList space_write_list(FreeSpace *space, uint64 id, const BlockNumber *block
 
 BlockList space_prepare_retirement(FreeSpace *space, const BlockNumber *blocks, uint32 count) {
     BlockNumber *words;
+    Meta meta;
 
     if (count == 0)
         return (BlockList){0};
     words = host_alloc(((size_t)LINK_WORDS + count) * sizeof(BlockNumber));
-    memcpy(words, &space->newest_retired, sizeof(RetiredList));
+    meta_read(space->index, &meta);
+    memcpy(words, &meta.retired, sizeof(RetiredList));
     memcpy(words + LINK_WORDS, blocks, count * sizeof(BlockNumber));
     return space_write_list(space, new_owner_id(), words, LINK_WORDS + count);
 }

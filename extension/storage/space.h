@@ -2,7 +2,7 @@
  * space.h: free pages. A block is free exactly when the metapage does not lead to it, so nothing
  * has to record the pages that an error or a crash left behind.
  *
- * Every function here needs the maintenance lock.
+ * Surveys and retirements need the tail lock. A survey holds for as long as the maintenance lock.
  */
 #ifndef PGSIEVE_STORAGE_SPACE_H
 #define PGSIEVE_STORAGE_SPACE_H
@@ -16,6 +16,10 @@ void space_release_retired(Relation index, Relation heap);
 
 /* Finds the free blocks. Reports damage if a block has two owners. */
 FreeSpace *space_survey(Relation index);
+
+/* Has no free block, so it can be used beside a survey. */
+FreeSpace *space_past_end(Relation index);
+
 uint32 space_free_blocks(const FreeSpace *space);
 
 /* Takes a free block, extending the file if there is none. */
