@@ -87,8 +87,8 @@ TARGET_AVX512 ALWAYS_INLINE void add_bytes(const ShortVector *query,
         __m512i codes = half ? _mm512_maskz_loadu_epi64(0x0F, from) : _mm512_loadu_si512(from);
 
         codes = _mm512_xor_si512(codes, _mm512_set1_epi8(-128));
-        high[v] = _mm512_dpbusd_epi32(high[v], codes, high_part);
-        low[v] = _mm512_dpbusd_epi32(low[v], codes, low_part);
+        high[v] = add_byte_products(high[v], codes, high_part);
+        low[v] = add_byte_products(low[v], codes, low_part);
     }
 }
 

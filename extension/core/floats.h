@@ -25,6 +25,15 @@ ALWAYS_INLINE float round_float(float value) {
     return (value + 0x1.8p23F) - 0x1.8p23F;
 }
 
+/* Unlike a comparison with zero, this never keeps a loop from being vectorized. */
+ALWAYS_INLINE float positive_float(float value) {
+    return (value + __builtin_fabsf(value)) / 2;
+}
+
+ALWAYS_INLINE double positive_double(double value) {
+    return (value + __builtin_fabs(value)) / 2;
+}
+
 /* Integers in the order of the floats: only an integer minimum or maximum vectorizes. */
 ALWAYS_INLINE int32_t flip_negative(int32_t bits) {
     return bits ^ ((bits >> 31) & 0x7FFFFFFF);
@@ -37,6 +46,19 @@ ALWAYS_INLINE int32_t float_to_ordered(float value) {
 ALWAYS_INLINE float float_from_ordered(int32_t ordered) {
     return (FloatBits){.bits = (uint32_t)flip_negative(ordered)}.value;
 }
+
+#ifdef SIMD_X86
+/* _mm512_dpbusd_epi32, around which GCC copies every sum of a loop to another register and back. */
+TARGET_AVX512 ALWAYS_INLINE __m512i add_byte_products(__m512i sums, __m512i unsigned_bytes,
+                                                      __m512i signed_bytes) {
+#ifdef SIMD_EMULATED
+    return _mm512_dpbusd_epi32(sums, unsigned_bytes, signed_bytes);
+#else
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+    return sums;
+#endif
+}
+#endif
 
 float floats_dot(const float *a, const float *b, uint32_t length);
 

@@ -105,6 +105,12 @@ ALWAYS_INLINE BriefFloat brief_at_least(float value) {
 }
 
 /*
+ * A row's scale leaves no error along x - c, or a little against it. Only a codeword whose product
+ * with that direction is below this gets too small a scale: 1 / LEAST_ALIGNMENT times |x - c|.
+ */
+#define LEAST_ALIGNMENT 0.05F
+
+/*
  * Follows the columns of each block. With r the codeword, a row's score is about
  * |q - c|^2 + bias - 2 * scale * <q - origin, r>, and scale * r is within `error` of x - c.
  */

@@ -73,10 +73,13 @@ typedef __m512i Sums_avx512;
 #define at_most_avx512(a, b) ((uint32_t)_mm512_cmp_ps_mask(a, b, _CMP_LE_OQ))
 #define start_sums_avx512(words)                                                                   \
     _mm512_madd_epi16(_mm512_loadu_si512(words), _mm512_set1_epi16(-128))
-#define add_four_avx512(sums, row, words)                                                          \
-    _mm512_dpbusd_epi32(sums, _mm512_set1_epi32(load_four(row)), _mm512_loadu_si512(words))
 typedef int32_t SixteenIntegers __attribute__((vector_size(64)));
 #define finish_sums_avx512(sums) __builtin_convertvector((SixteenIntegers)(sums), __m512)
+
+TARGET_AVX512 ALWAYS_INLINE Sums_avx512 add_four_avx512(Sums_avx512 sums, const uint8_t *row,
+                                                        const int8_t *words) {
+    return add_byte_products(sums, _mm512_set1_epi32(load_four(row)), _mm512_loadu_si512(words));
+}
 
 #define AT_LEVEL(name) name##_avx512
 #define TARGET TARGET_AVX512

@@ -49,7 +49,7 @@ TARGET ALWAYS_INLINE void AT_LEVEL(bound_column)(const Bounding *bounding, size_
             along -= product;
             bound = AT_LEVEL(multiply_add)(along * terms->curvature, along, bound);
         }
-        values[row] = bound - (product + product);
+        values[row] = AT_LEVEL(multiply_add)(product, AT_LEVEL(all)(-2), bound);
         AT_LEVEL(store)(minima + row * PANEL_WORDS,
                         AT_LEVEL(lesser)(AT_LEVEL(load)(minima + row * PANEL_WORDS), values[row]));
     }
@@ -125,29 +125,44 @@ TARGET ALWAYS_INLINE const int8_t *AT_LEVEL(coarse_stretch)(const uint8_t *rows,
     return words + 4 * PANEL_WORDS;
 }
 
-TARGET static void AT_LEVEL(coarse_products)(const uint8_t *rows, uint32_t row_count,
-                                             const Panels *words, const Bounding *bounding,
-                                             float *results) {
-    size_t length = words->length, count = words->count;
+/* `bounding` comes by value, or every store would make the compiler load its pointers again. */
+TARGET ALWAYS_INLINE void AT_LEVEL(coarse_bounds)(const uint8_t *rows, uint32_t row_count,
+                                                  size_t length, Panels words, Bounding bounding,
+                                                  float *restrict results) {
     size_t word_bytes = length + 4 * DIVIDE_UP(length, COARSE_STRETCH);
 
-    for (size_t word = 0; word < count; word += (size_t)2 * LANES) {
+    for (size_t word = 0; word < words.count; word += (size_t)2 * LANES) {
         size_t place = word % PANEL_WORDS;
-        const int8_t *panel = (const int8_t *)words->data + (word - place) * word_bytes + 4 * place;
+        const int8_t *panel = (const int8_t *)words.data + (word - place) * word_bytes + 4 * place;
 
         for (size_t first = 0; first < row_count; first += TILE_ROWS) {
             const int8_t *stretch = panel;
             Floats left[TILE_ROWS], right[TILE_ROWS];
 
-            FOR_TILE_ROW(row) left[row] = right[row] = AT_LEVEL(all)(0);
+            /* Adding to minus zero changes nothing, so the compiler leaves that addition out. */
+            FOR_TILE_ROW(row) left[row] = right[row] = AT_LEVEL(all)(-0.0F);
             for (size_t at = 0; at < length; at += COARSE_STRETCH)
                 stretch = AT_LEVEL(coarse_stretch)(rows + first * length + at, length,
                                                    LESSER(COARSE_STRETCH, length - at) / 4, stretch,
                                                    left, right);
-            AT_LEVEL(finish_column)(bounding, first, word, left, results, count);
-            AT_LEVEL(finish_column)(bounding, first, word + LANES, right, results, count);
+            AT_LEVEL(finish_column)(&bounding, first, word, left, results, words.count);
+            AT_LEVEL(finish_column)(&bounding, first, word + LANES, right, results, words.count);
         }
     }
+}
+
+/* Short codewords get loops of their own, since the work around their products matters most. */
+TARGET static void AT_LEVEL(coarse_products)(const uint8_t *rows, uint32_t row_count,
+                                             const Panels *words, const Bounding *bounding,
+                                             float *results) {
+    if (words->length == 32)
+        AT_LEVEL(coarse_bounds)(rows, row_count, 32, *words, *bounding, results);
+    else if (words->length == 64)
+        AT_LEVEL(coarse_bounds)(rows, row_count, 64, *words, *bounding, results);
+    else if (words->length == 128)
+        AT_LEVEL(coarse_bounds)(rows, row_count, 128, *words, *bounding, results);
+    else
+        AT_LEVEL(coarse_bounds)(rows, row_count, words->length, *words, *bounding, results);
 }
 
 TARGET static uint32_t AT_LEVEL(find_at_most)(const float *values, uint32_t count, float limit,

@@ -24,8 +24,8 @@ typedef struct Batch {
     uint32_t length;
     uint32_t columns;
     uint32_t count;
-    float *row; /* less the origin */
-    float *residual;
+    float *staged_rows; /* less the origin; these two are not yet transposed */
+    float *staged_directions;
     Lanes *rows;
     Lanes *directions; /* the residuals at unit length */
     Lanes *decoded;
@@ -40,39 +40,45 @@ static Batch *batch_create(const LeafModel *model) {
     size_t length = padded_length(model->header->dimensions);
     size_t columns = column_count(model->header->dimensions);
     size_t head = DIVIDE_UP(sizeof(Batch), sizeof(Lanes)) * sizeof(Lanes);
-    Batch *batch = host_alloc_aligned(head + 2 * length * sizeof(float) +
-                                      columns * (6 * sizeof(Lanes) + sizeof(LaneCodes)));
+    Batch *batch =
+        host_alloc_aligned(head + 5 * length * sizeof(Lanes) + columns * sizeof(LaneCodes));
 
     batch->model = model;
     batch->length = length;
     batch->columns = columns;
-    batch->row = (float *)((char *)batch + head);
-    batch->residual = batch->row + length;
-    batch->rows = (Lanes *)(batch->residual + length);
-    batch->directions = batch->rows + 2 * columns;
-    batch->decoded = batch->directions + 2 * columns;
-    batch->codes = (LaneCodes *)(batch->decoded + 2 * columns);
+    batch->staged_rows = (float *)((char *)batch + head);
+    batch->staged_directions = batch->staged_rows + LANES * length;
+    batch->rows = (Lanes *)(batch->staged_directions + LANES * length);
+    batch->directions = batch->rows + length;
+    batch->decoded = batch->directions + length;
+    batch->codes = (LaneCodes *)(batch->decoded + length);
     return batch;
 }
 
-/* Puts batch->row's residual in the next lane. batch->residual keeps its negated direction. */
-static void add_residual(Batch *batch, uint32_t leaf) {
-    uint32_t dimensions = batch->model->header->dimensions;
-    uint32_t lane = batch->count++;
-    const float *restrict row = batch->row;
-    float *residual = batch->residual;
-    Lanes *restrict rows = batch->rows, *restrict directions = batch->directions;
+/* Puts the row and its residual from the leaf's centroid in the next lane. */
+static void add_residual(Batch *batch, const ByteVector *source, uint32_t leaf) {
+    const LeafModel *model = batch->model;
+    uint32_t dimensions = model->header->dimensions;
+    size_t lane = batch->count++;
+    float *row = batch->staged_rows + lane * batch->length;
+    float *direction = batch->staged_directions + lane * batch->length;
     float distance;
 
-    byte_vector_decode(byte_vector_at(batch->model->centroids, dimensions, leaf), dimensions, row,
-                       residual);
-    distance = sqrtf(floats_dot(residual, residual, batch->length));
-    floats_scale(residual, distance > 1e-18F ? 1 / distance : 0, batch->length);
-    for (size_t i = 0; i < dimensions; i++) {
-        rows[i][lane] = row[i];
-        directions[i][lane] = -residual[i];
-    }
+    byte_vector_decode(source, dimensions, model->origin, row);
+    byte_vector_decode(byte_vector_at(model->centroids, dimensions, leaf), dimensions, row,
+                       direction);
+    distance = sqrtf(floats_dot(direction, direction, batch->length));
+    floats_scale(direction, distance > 1e-18F ? -1 / distance : 0, batch->length);
     batch->distances[lane] = distance;
+}
+
+/* Written so that the compiler makes shuffles of it. */
+CLONED_WIDE static void transpose(const float *restrict staged, size_t length, size_t count,
+                                  float *restrict lanes) {
+    for (size_t i = 0; i < count; i++)
+#pragma GCC unroll 32
+        for (size_t lane = 0; lane < LANES; lane++)
+            lanes[i * LANES + lane] = staged[lane * length + i];
 }
 
 /* What the error along each row adds to the loss of a column's codeword. */
@@ -185,8 +191,8 @@ CLONED_WIDE static void write_codes(const Batch *batch) {
         double distance = batch->distances[lane], shared = distance * with_direction[lane];
         double scale, kept, lost;
 
-        /* This scale leaves no error along the residual, where near queries lie. */
-        coded->scale = brief_at_least((float)distance / fmaxf(with_direction[lane], 0.05F));
+        coded->scale =
+            brief_at_least((float)distance / fmaxf(with_direction[lane], LEAST_ALIGNMENT));
         scale = brief_value(coded->scale);
         kept = distance * distance + scale * scale * with_itself[lane];
         lost = sqrt(fmax(kept - 2 * scale * shared, 0) + rounding * kept);
@@ -201,6 +207,8 @@ CLONED_WIDE static void write_codes(const Batch *batch) {
 }
 
 static void encode_batch(Batch *batch) {
+    transpose(batch->staged_rows, batch->length, batch->length, batch->rows[0]);
+    transpose(batch->staged_directions, batch->length, batch->length, batch->directions[0]);
     for (size_t i = 0; i < batch->columns; i++) {
         choose_nearest(&batch->model->columns[i], batch->directions + 2 * i, batch->codes[i]);
         decode_codes(&batch->model->columns[i], batch->codes[i], batch->decoded + 2 * i);
@@ -211,15 +219,17 @@ static void encode_batch(Batch *batch) {
     batch->count = 0;
 }
 
-/* Call while batch->residual is still that in the row's first leaf. */
+/* Call while the last lane has the row in its first leaf. */
 static uint32_t choose_second_leaf(const Batch *batch, const Codewords *codewords,
                                    const Choice *choices) {
-    float row_along = floats_dot(batch->residual, batch->row, batch->length);
+    size_t last = (size_t)(batch->count - 1) * batch->length;
+    const float *direction = batch->staged_directions + last;
+    float row_along = floats_dot(direction, batch->staged_rows + last, batch->length);
     Choice best = {choices[1].word, INFINITY};
 
     for (int i = 1; i < SPILL_CHOICES && choices[i].loss < best.loss; i++) {
         const float *word = codewords->words + (size_t)choices[i].word * batch->length;
-        float along = row_along - floats_dot(batch->residual, word, batch->length);
+        float along = row_along - floats_dot(direction, word, batch->length);
         float loss = choices[i].loss + SPILL_PENALTY * along * along;
 
         if (loss < best.loss)
@@ -246,7 +256,6 @@ void encode_rows(const LeafModel *model, const Codewords *codewords, const ByteV
                            .bias = kind == VECTOR_EXTREME ? -INFINITY : 0};
             continue;
         }
-        byte_vector_decode(row, dimensions, model->origin, batch->row);
         for (uint32_t copy = 0; copy < copies; copy++) {
             CodedRow *output = coded_row_at(coded, dimensions, i * copies + copy);
 
@@ -254,7 +263,7 @@ void encode_rows(const LeafModel *model, const Codewords *codewords, const ByteV
             batch->sources[batch->count] = row;
             batch->outputs[batch->count] = output;
             batch->weights[batch->count] = weight > 1 ? sqrtf((weight - 1) / row->squared_norm) : 0;
-            add_residual(batch, output->leaf);
+            add_residual(batch, row, output->leaf);
         }
         if (batch->count == LANES)
             encode_batch(batch);
@@ -312,10 +321,9 @@ void train_columns(LeafModel *model, const ByteVector *rows, const Choice *choic
         for (batch->count = 0; batch->count < LANES;) {
             size_t row = (number * LANES + batch->count) % count;
 
-            byte_vector_decode(byte_vector_at(rows, dimensions, row), dimensions, model->origin,
-                               batch->row);
-            add_residual(batch, choices[row].word);
+            add_residual(batch, byte_vector_at(rows, dimensions, row), choices[row].word);
         }
+        transpose(batch->staged_directions, batch->length, batch->length, batch->directions[0]);
         for (size_t i = 0; i < batch->columns; i++)
             memcpy(pairs + 2 * (i * batches + number), batch->directions + 2 * i,
                    2 * sizeof(Lanes));
