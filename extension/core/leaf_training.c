@@ -9,6 +9,13 @@
 #include "core/random.h"
 
 #define LEAVES_PER_ROOT_OF_ROWS 4
+
+/*
+ * Beyond this the leaves follow the cube root of the rows. A build compares every row with every
+ * centroid, so with the square root ten times the rows would take over twenty times as long.
+ */
+#define MOST_ROWS_BY_SQUARE_ROOT 524288.0
+
 #define LEAST_ROWS_PER_LEAF 48
 #define SAMPLE_ROWS_PER_LEAF 96
 #define MOST_HELD_OUT_ROWS 2048
@@ -45,10 +52,16 @@ typedef struct Training {
     uint64_t seed;
 } Training;
 
+static size_t wanted_leaves(double rows) {
+    double excess = fmax(rows / MOST_ROWS_BY_SQUARE_ROOT, 1);
+
+    return (size_t)(LEAVES_PER_ROOT_OF_ROWS * sqrt(rows / excess) * cbrt(excess));
+}
+
 void plan_training(TrainingPlan *plan, uint32_t rows, size_t memory_bytes) {
     size_t float_bytes = padded_length(plan->dimensions) * sizeof(float);
     size_t sample = memory_bytes / 3 / (byte_vector_size(plan->dimensions) + 3 * sizeof(uint32_t));
-    size_t leaves = (size_t)(LEAVES_PER_ROOT_OF_ROWS * sqrt(rows));
+    size_t leaves = wanted_leaves(rows);
     size_t held_out = LESSER(MOST_HELD_OUT_ROWS, memory_bytes / 8 / float_bytes);
 
     leaves = LESSER(LESSER(leaves, rows / LEAST_ROWS_PER_LEAF), memory_bytes / 8 / float_bytes);
