@@ -108,6 +108,28 @@ def test_answers_are_exact_whatever_the_vectors(db, metric, dimensions, distorti
 
 
 @for_metrics
+def test_exact_search_rescores_few_rows_in_many_dimensions(db, rng, metric):
+    vectors = clustered_vectors(rng, 10_010, 256, spread=1.3)
+    items = Embeddings(db, vectors[10:], metric).load().create_index()
+    db.execute("SET pgsieve.recall = 1")
+    rescored = 0
+    for query, order in zip(vectors, items.true_order(vectors[:10]), strict=False):
+        assert [row[0] for row in by_forced_index(db, items.nearest(query))] == list(order[:10])
+        rescored += last_scan(db).rechecked / 10
+    assert rescored < {"l2": 2500, "ip": 3500, "cosine": 2500}[metric]
+
+
+def test_exact_search_reads_a_far_leaf_at_most_twice(db, rng):
+    """The leaves overlap, so the nearest row opens far ones, which the later rows need again."""
+    vectors = clustered_vectors(rng, 6000, 16, spread=0.5)
+    items = Embeddings(db, vectors[1:]).load().create_index()
+    assert_same_ranking(db, items.nearest(vectors[0], ""), run=by_forced_index)
+    by_forced_index(db, items.nearest(vectors[0], ""))
+    assert last_scan(db).rechecked == len(items.vectors)
+    assert len(items.vectors) < last_scan(db).candidates < 2 * len(items.vectors)
+
+
+@for_metrics
 def test_zero_and_extreme_vectors_rank_as_in_a_sequential_scan(db, rng, metric):
     vectors = clustered_vectors(rng, 3000, 24)
     for first, factor in enumerate([0, 1e30, 1e-30]):

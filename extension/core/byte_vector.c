@@ -152,11 +152,33 @@ double ordered_distance(double distance) {
     return isnan(distance) ? INFINITY : fmax(fmin(distance, DBL_MAX), -DBL_MAX);
 }
 
+ALWAYS_INLINE double product_slack(const ShortVector *query, double query_norm, float squared_norm,
+                                   float error, double error_share) {
+    double row_norm = sqrtf(squared_norm) + error;
+
+    return (query_norm * error + query->error * row_norm +
+            sum_rounding(query->dimensions) * query_norm * row_norm) *
+           error_share;
+}
+
+/* The distance between two copies, widened by `errors` to one side: -1 or 1. */
+ALWAYS_INLINE double widened_distance(double squared, float squared_norm, double errors, int side) {
+    double stored_norm_error = 0x1p-23 * squared_norm + UNDERFLOW_SLACK;
+
+    return positive_double(
+        sqrt(positive_double(positive_double(squared) + side * stored_norm_error)) + side * errors);
+}
+
+/* Between unit vectors, the cosine distance is half the squared distance. */
+ALWAYS_INLINE double operator_value(Metric metric, double distance, double rounding) {
+    return metric == METRIC_L2 ? distance * (1 + rounding) : distance * distance / 2 + 3 * rounding;
+}
+
 DistanceRange distance_range(const QueryVector *query, const ByteVector *row, double product,
                              double error_share) {
     const ShortVector *copy = &query->copy;
     double rounding = sum_rounding(copy->dimensions) * error_share;
-    double squared, stored_norm_error, errors, near, far;
+    double squared, errors, near, far;
 
     if (query->kind == VECTOR_UNDEFINED || byte_vector_kind(row) == VECTOR_UNDEFINED)
         return (DistanceRange){INFINITY, INFINITY};
@@ -164,25 +186,60 @@ DistanceRange distance_range(const QueryVector *query, const ByteVector *row, do
         return (DistanceRange){-INFINITY, INFINITY};
 
     if (query->metric == METRIC_INNER_PRODUCT) {
-        double query_norm = sqrt(copy->squared_norm) + copy->error;
-        double row_norm = sqrtf(row->squared_norm) + row->error;
-        double slack = (query_norm * row->error + copy->error * row_norm) * error_share +
-                       rounding * query_norm * row_norm;
+        double slack = product_slack(copy, sqrt(copy->squared_norm) + copy->error,
+                                     row->squared_norm, row->error, error_share);
 
         slack += slack > 0 ? UNDERFLOW_SLACK : 0;
         return (DistanceRange){-product - slack, -product + slack};
     }
 
     squared = copy->squared_norm + row->squared_norm - 2 * product;
-    stored_norm_error = 0x1p-23 * row->squared_norm + UNDERFLOW_SLACK;
     errors = row->error + copy->error;
     /* An error also adds its own square, which does not average out. */
     if (4 * errors * errors < squared)
         errors *= LESSER(error_share + 2 * errors / sqrt(squared), 1);
-    near = GREATER(sqrt(GREATER(squared - stored_norm_error, 0)) - errors, 0);
-    far = sqrt(GREATER(squared, 0) + stored_norm_error) + errors;
+    near = widened_distance(squared, row->squared_norm, errors, -1);
+    far = widened_distance(squared, row->squared_norm, errors, 1);
+    return (DistanceRange){operator_value(query->metric, near, -rounding),
+                           operator_value(query->metric, far, rounding)};
+}
+
+ALWAYS_INLINE void floor_distances(Metric metric, ShortVector query, const ByteVector *rows,
+                                   uint32_t count, const double *restrict products,
+                                   float *restrict floors) {
+    double query_norm = sqrt(query.squared_norm) + query.error;
+    float squared_norms[FLOORS_AT_ONCE], errors[FLOORS_AT_ONCE];
+
+    for (size_t i = 0; i < count; i++) {
+        squared_norms[i] = byte_vector_at(rows, query.dimensions, i)->squared_norm;
+        errors[i] = byte_vector_at(rows, query.dimensions, i)->error;
+    }
+    for (size_t i = 0; i < count; i++) {
+        double squared = query.squared_norm + squared_norms[i] - 2 * products[i], lower;
+        uint32_t regular = -(uint32_t)(errors[i] < INFINITY);
+        FloatBits floor, none = {.value = -INFINITY};
+
+        if (metric == METRIC_INNER_PRODUCT)
+            lower = -products[i] - UNDERFLOW_SLACK -
+                    product_slack(&query, query_norm, squared_norms[i], errors[i], 1);
+        else
+            lower = operator_value(
+                metric, widened_distance(squared, squared_norms[i], errors[i] + query.error, -1),
+                -sum_rounding(query.dimensions));
+        floor.value = (float)(lower - 0x1p-23 * fabs(lower));
+        floors[i] = (FloatBits){.bits = (floor.bits & regular) | (none.bits & ~regular)}.value;
+    }
+}
+
+CLONED_WIDE void distance_floors(const QueryVector *query, const ByteVector *rows, uint32_t count,
+                                 float *floors) {
+    double products[FLOORS_AT_ONCE];
+
+    short_vector_products(&query->copy, rows, count, products);
     if (query->metric == METRIC_L2)
-        return (DistanceRange){near * (1 - rounding), far * (1 + rounding)};
-    /* Between unit vectors, the cosine distance is half the squared distance. */
-    return (DistanceRange){near * near / 2 - 3 * rounding, far * far / 2 + 3 * rounding};
+        floor_distances(METRIC_L2, query->copy, rows, count, products, floors);
+    else if (query->metric == METRIC_COSINE)
+        floor_distances(METRIC_COSINE, query->copy, rows, count, products, floors);
+    else
+        floor_distances(METRIC_INNER_PRODUCT, query->copy, rows, count, products, floors);
 }

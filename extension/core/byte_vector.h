@@ -99,4 +99,13 @@ static inline double sum_rounding(uint32_t dimensions) {
 DistanceRange distance_range(const QueryVector *query, const ByteVector *row, double product,
                              double error_share);
 
+#define FLOORS_AT_ONCE 64
+
+/*
+ * At most the lower ends of the certain ranges, for a regular query and up to FLOORS_AT_ONCE
+ * consecutive copies. It is minus infinity for an irregular copy.
+ */
+void distance_floors(const QueryVector *query, const ByteVector *rows, uint32_t count,
+                     float *floors);
+
 #endif

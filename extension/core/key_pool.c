@@ -3,6 +3,8 @@
  */
 #include "core/key_pool.h"
 
+#include <string.h>
+
 #include "core/panels.h"
 
 _Static_assert(GROUP_KEYS == PANEL_WORDS, "find_at_most works on whole panels");
@@ -24,6 +26,37 @@ void key_pool_grow(KeyPool *pool) {
     }
     pool->slabs[pool->allocated / SLAB_GROUPS] = host_alloc_aligned(SLAB_GROUPS * sizeof(KeyGroup));
     pool->allocated += SLAB_GROUPS;
+}
+
+CLONED_WIDE void key_pool_add(KeyPool *pool, const float *keys, const uint32_t *values,
+                              uint32_t count, float limit) {
+    for (uint32_t done = 0, taken; done < count; done += taken) {
+        uint32_t at = pool->room > 0 ? GROUP_KEYS - pool->room : 0;
+        uint32_t earlier = pool->used -= pool->room > 0;
+        KeyGroup *group = key_pool_next_group(pool);
+
+        taken = LESSER(count - done, GROUP_KEYS - at);
+        if (at == 0)
+            for (int i = 0; i < GROUP_KEYS; i++)
+                group->keys[i] = INFINITY;
+        memcpy(group->keys + at, keys + done, taken * sizeof(float));
+        memcpy(group->values + at, values + done, taken * sizeof(uint32_t));
+        key_pool_add_group(pool, group, limit);
+        pool->room = pool->used > earlier ? GROUP_KEYS - at - taken : 0;
+    }
+}
+
+float key_pool_drop_if_above(KeyPool *pool, KeyPoolMark mark, float limit) {
+    float least = INFINITY;
+
+    for (uint32_t i = mark.used; i < pool->used; i++)
+        least = LESSER(least, pool->minima[i]);
+    if (least <= limit)
+        return INFINITY;
+    while (pool->used > mark.used)
+        pool->minima[--pool->used] = INFINITY;
+    pool->least = mark.least;
+    return least;
 }
 
 ALWAYS_INLINE uint32_t in_whole_groups(uint32_t count) {

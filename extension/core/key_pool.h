@@ -5,6 +5,7 @@
 #ifndef PGSIEVE_CORE_KEY_POOL_H
 #define PGSIEVE_CORE_KEY_POOL_H
 
+#include <float.h>
 #include <math.h>
 
 #include "core/floats.h"
@@ -21,6 +22,7 @@ typedef struct KeyGroup {
 typedef struct KeyPool {
     float least;
     uint32_t used;      /* groups */
+    uint32_t room;      /* places that key_pool_add left at the end of the last group */
     uint32_t allocated; /* groups in slabs */
     uint32_t capacity;  /* of the arrays that follow */
     KeyGroup **slabs;
@@ -65,6 +67,32 @@ ALWAYS_INLINE void key_pool_add_group(KeyPool *pool, const KeyGroup *group, floa
         pool->minima[pool->used++] = least;
         pool->least = LESSER(pool->least, least);
     }
+}
+
+/* The same for any number of items. They first fill up the group that the last call began. */
+void key_pool_add(KeyPool *pool, const float *keys, const uint32_t *values, uint32_t count,
+                  float limit);
+
+/* Good until items are next taken. */
+typedef struct KeyPoolMark {
+    float least;
+    uint32_t used;
+} KeyPoolMark;
+
+static inline KeyPoolMark key_pool_mark(const KeyPool *pool) {
+    return (KeyPoolMark){pool->least, pool->used};
+}
+
+/*
+ * Removes the groups added since the mark if all their keys exceed `limit`, and returns the least
+ * of those. Returns infinity if it removes nothing.
+ */
+float key_pool_drop_if_above(KeyPool *pool, KeyPoolMark mark, float limit);
+
+/* A finite limit that a key is within if it is within `value`. */
+static inline float key_at_least(double value) {
+    value = GREATER(-FLT_MAX, value);
+    return (float)LESSER(value + fabs(value) * 0x1p-22, FLT_MAX);
 }
 
 /*

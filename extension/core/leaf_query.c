@@ -1,8 +1,8 @@
 /*
  * leaf_query.c: a query's distances to the centroids, its look-up tables, and the errors of both.
  *
- * A code misses x - c by a vector e, and so the score by 2 <q - c, e>. Cauchy-Schwarz bounds that;
- * its standard deviation is smaller by about the root of the number of dimensions.
+ * A code's error in a score has a bound (see row_floor), and a standard deviation that is smaller
+ * by about the root of the number of dimensions.
  */
 #include "core/leaf_query.h"
 
@@ -197,27 +197,35 @@ double gap_unit(const LeafQuery *query, double anchor_score, double row_score) {
            ANCHOR_SHARE * GREATER(anchor_score - best_possible, 0) + 1e-30;
 }
 
-KeyTerms key_terms(const LeafQuery *query, uint32_t number, float deviations) {
+KeyTerms key_terms(const LeafQuery *query, uint32_t leaf, float deviations) {
     const ModelHeader *header = query->model->header;
-    const Leaf *leaf = &query->model->leaves[number];
     float columns = (float)column_count(header->dimensions);
     float share = deviations / sqrtf((float)header->dimensions);
     float rounded_steps = LESSER(deviations * sqrtf(columns / 12), 0.51F * columns);
-    LeafBounds bounds;
-    KeyTerms terms;
 
-    if (number >= header->leaf_count)
-        return (KeyTerms){0};
-    bounds = bound_leaf(query, number);
-    terms = (KeyTerms){query->to_centroids[number],
-                       query->table_offset - query->table_step * rounded_steps,
-                       2 * bounds.farthest * LESSER(share, 1)};
-    if (isinf(deviations)) {
-        /* The bias was computed from the 8-bit copy. */
-        float lever = leaf->radius + (header->metric == METRIC_INNER_PRODUCT) * leaf->centroid_norm;
+    return (KeyTerms){query->to_centroids[leaf],
+                      query->table_offset - query->table_step * rounded_steps,
+                      2 * bound_leaf(query, leaf).farthest * LESSER(share, 1)};
+}
 
-        terms.base -=
-            bounds.slack + 2 * query->error * bounds.farthest + 2 * lever * leaf->largest_error;
+FloorTerms floor_terms(const LeafQuery *query, uint32_t number) {
+    const ModelHeader *header = query->model->header;
+    const Leaf *leaf = &query->model->leaves[number];
+    LeafBounds bounds = bound_leaf(query, number);
+    FloorTerms terms = {key_terms(query, number, INFINITY), bounds.farthest,
+                        .second_slack = bounds.slack};
+
+    terms.codes.base -= bounds.slack + 2 * query->error * bounds.farthest;
+    terms.codes.spread = 0;
+
+    /* Codes and biases were computed from the 8-bit copies. */
+    terms.first_slack = 2 * leaf->radius * leaf->largest_error;
+    if (header->metric == METRIC_INNER_PRODUCT) {
+        terms.lift = leaf->largest_norm * leaf->largest_norm;
+        terms.first_slack += 2 * leaf->centroid_norm * leaf->largest_error;
+        terms.second_slack += 2 * header->typical_norm * leaf->largest_error;
+    } else {
+        terms.copy_error = leaf->largest_error;
     }
     return terms;
 }

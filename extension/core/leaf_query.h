@@ -59,13 +59,41 @@ typedef struct KeyTerms {
     float spread;
 } KeyTerms;
 
-/* Keys that lie `deviations` standard errors below the estimate. Infinity gives lower bounds. */
+/* Keys that lie `deviations` standard errors below the estimate. */
 KeyTerms key_terms(const LeafQuery *query, uint32_t leaf, float deviations);
 
 ALWAYS_INLINE float row_key(KeyTerms terms, float table_step, uint16_t sum, float bias,
                             BriefFloat scale, BriefFloat error) {
     return terms.base + bias + brief_value(scale) * (table_step * (float)sum + terms.offset) -
            terms.spread * brief_value(error);
+}
+
+/* What a lower bound on the score of one of a leaf's own rows needs to know. */
+typedef struct FloorTerms {
+    KeyTerms codes;   /* allows for rounding, but not for the errors of codes and copies */
+    float farthest;   /* from the query to the centroid */
+    float lift;       /* added to a score, this gives at least |q - x|^2 */
+    float copy_error; /* of a distance */
+    float first_slack, second_slack;
+} FloorTerms;
+
+FloorTerms floor_terms(const LeafQuery *query, uint32_t leaf);
+
+/*
+ * A code misses x - c by a vector e, and so the score by 2 <q - c, e>. Cauchy-Schwarz gives the
+ * first bound. As e is orthogonal to x - c, the miss is also 2 <q - x, e>. So t = |q - x| satisfies
+ * t^2 + 2 t |e| >= estimate, which is the tighter bound for the far leaves, where most rows are.
+ */
+ALWAYS_INLINE float row_floor(FloorTerms terms, float table_step, uint16_t sum, float bias,
+                              BriefFloat scale, BriefFloat error) {
+    float estimate = row_key(terms.codes, table_step, sum, bias, scale, error);
+    float miss = brief_value(error), along = 1.05F * LEAST_ALIGNMENT * brief_value(scale);
+    float squared = positive_float(estimate + terms.lift - 2 * along * miss);
+    float distance = sqrtf(squared + miss * miss) - miss;
+    float first = estimate - 2 * terms.farthest * miss - terms.first_slack;
+    float second = distance * (distance - 2 * terms.copy_error) - terms.lift - terms.second_slack;
+
+    return GREATER(second, first);
 }
 
 #endif

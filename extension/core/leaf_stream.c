@@ -27,6 +27,24 @@
 
 #define LINES_AHEAD 128
 
+/*
+ * An exact stream opens many leaves only to find that all their rows are far. Such a leaf is closed
+ * again, once, which keeps the pool small. Far is this many gap units beyond the score sought.
+ */
+#define FAR_GAP 0.6
+#define CLOSED_AGAIN 0x80000000U /* added to the leaf's number */
+
+typedef struct OpenLeaf {
+    uint32_t number;
+    uint32_t slots_left;
+    bool by_floors;
+    bool may_close;
+    union {
+        KeyTerms keys;
+        FloorTerms floors;
+    };
+} OpenLeaf;
+
 struct LeafStream {
     LeafQuery query;
     LineReader reader;
@@ -52,10 +70,11 @@ struct LeafStream {
 
     /* The leaves being read, and the block under way. */
     LineRun runs[LEAVES_AT_ONCE];
-    KeyTerms terms[LEAVES_AT_ONCE];
-    uint32_t slots_left[LEAVES_AT_ONCE];
+    OpenLeaf open[LEAVES_AT_ONCE];
     int run_count;
-    int ahead_run; /* where prefetching has got to */
+    float far_score;
+    KeyPoolMark before_leaf; /* of `rows` */
+    int ahead_run;           /* where prefetching has got to */
     uint32_t ahead_line;
     uint32_t line;
     uint16_t sums[NIBBLE_BLOCK_ROWS];
@@ -64,17 +83,17 @@ struct LeafStream {
 
 /* Infinite distances are cut to FLT_MAX, which is still below the key of an empty slot. */
 static float score_limit(const LeafStream *stream, double distance) {
-    double score = score_of_distance(&stream->query, distance);
-
-    return (float)fmax(fmin(score + fabs(score) * 0x1p-22, FLT_MAX), -FLT_MAX);
+    return key_at_least(score_of_distance(&stream->query, distance));
 }
 
 ALWAYS_INLINE void make_keys(const uint16_t *restrict sums, const BlockTrailer *restrict trailer,
-                             KeyTerms terms, float table_step, int slots,
+                             OpenLeaf leaf, bool by_floors, float table_step, int slots,
                              KeyGroup *restrict group) {
     for (int i = 0; i < NIBBLE_BLOCK_ROWS; i++) {
-        float key = row_key(terms, table_step, sums[i], trailer->biases[i], trailer->scales[i],
-                            trailer->errors[i]);
+        float bias = trailer->biases[i];
+        BriefFloat scale = trailer->scales[i], error = trailer->errors[i];
+        float key = by_floors ? row_floor(leaf.floors, table_step, sums[i], bias, scale, error)
+                              : row_key(leaf.keys, table_step, sums[i], bias, scale, error);
         uint32_t kept = -(uint32_t)(i < slots);
         FloatBits bits = {.value = key}, none = {.value = INFINITY};
 
@@ -83,14 +102,29 @@ ALWAYS_INLINE void make_keys(const uint16_t *restrict sums, const BlockTrailer *
     }
 }
 
+static void finish_leaf(LeafStream *stream, const OpenLeaf *leaf) {
+    float least = INFINITY;
+
+    if (leaf->may_close)
+        least = key_pool_drop_if_above(&stream->rows, stream->before_leaf, stream->far_score);
+    if (least < INFINITY)
+        key_pool_add(&stream->leaves, &least, &(uint32_t){leaf->number | CLOSED_AGAIN}, 1, FLT_MAX);
+    stream->before_leaf = key_pool_mark(&stream->rows);
+}
+
 CLONED_WIDE static void finish_block(LeafStream *stream, int run, const BlockTrailer *trailer) {
     KeyGroup *group = key_pool_next_group(&stream->rows);
-    uint32_t slots = LESSER(stream->slots_left[run], NIBBLE_BLOCK_ROWS);
+    OpenLeaf *leaf = &stream->open[run];
+    int slots = (int)LESSER(leaf->slots_left, NIBBLE_BLOCK_ROWS);
 
-    make_keys(stream->sums, trailer, stream->terms[run], stream->query.table_step, (int)slots,
-              group);
-    stream->slots_left[run] -= slots;
+    if (leaf->by_floors)
+        make_keys(stream->sums, trailer, *leaf, true, stream->query.table_step, slots, group);
+    else
+        make_keys(stream->sums, trailer, *leaf, false, stream->query.table_step, slots, group);
+    leaf->slots_left -= slots;
     key_pool_add_group(&stream->rows, group, stream->radius);
+    if (leaf->slots_left == 0)
+        finish_leaf(stream, leaf);
 }
 
 /* The processor's own prefetching starts afresh every 4 kB, which halves the speed of a scan. */
@@ -140,20 +174,29 @@ static void scan_lines(void *context, int run, uint32_t first, uint32_t count, c
     }
 }
 
-static void queue_leaf(LeafStream *stream, uint32_t number) {
+static void queue_leaf(LeafStream *stream, uint32_t marked_number) {
+    uint32_t number = marked_number & ~CLOSED_AGAIN;
     const Leaf *leaf = &stream->query.model->leaves[number];
     uint32_t lines = block_lines(stream->query.model->header->dimensions);
     uint32_t slots = stream->rule == RULE_EXACT ? leaf->own_rows : leaf->rows;
     int run = stream->run_count;
+    OpenLeaf *open = &stream->open[run];
 
     if (slots == 0)
         return;
     stream->runs[run] =
         (LineRun){leaf->first_block * lines, DIVIDE_UP(slots, NIBBLE_BLOCK_ROWS) * lines};
-    stream->terms[run] = key_terms(&stream->query, number, stream->deviations);
-    if (number == irregular_leaf(stream->query.model, VECTOR_UNDEFINED))
-        stream->terms[run].base = stream->radius; /* last, but within every radius */
-    stream->slots_left[run] = slots;
+    *open = (OpenLeaf){number, slots};
+    if (number >= stream->query.model->header->leaf_count) {
+        if (number == irregular_leaf(stream->query.model, VECTOR_UNDEFINED))
+            open->keys.base = stream->radius; /* last, but within every radius */
+    } else if (stream->rule == RULE_EXACT) {
+        open->by_floors = true;
+        open->may_close = marked_number == number;
+        open->floors = floor_terms(&stream->query, number);
+    } else {
+        open->keys = key_terms(&stream->query, number, stream->deviations);
+    }
     stream->run_count++;
     stream->work->probes++;
     stream->work->candidates += slots;
@@ -162,6 +205,7 @@ static void queue_leaf(LeafStream *stream, uint32_t number) {
 static void read_queued(LeafStream *stream) {
     if (stream->run_count == 0)
         return;
+    stream->before_leaf = key_pool_mark(&stream->rows);
     stream->ahead_run = 0;
     stream->ahead_line = 0;
     prefetch_lines(stream, LINES_AHEAD);
@@ -174,7 +218,7 @@ static void open_best_leaves(LeafStream *stream, float limit, uint32_t most) {
 
     key_pool_take(pool, limit, most);
     for (uint32_t i = 0; i < pool->band_count; i++)
-        __builtin_prefetch(&stream->query.model->leaves[pool->band_values[i]]);
+        __builtin_prefetch(&stream->query.model->leaves[pool->band_values[i] & ~CLOSED_AGAIN]);
     for (uint32_t i = 0; i < pool->band_count; i++) {
         if (stream->run_count == LEAVES_AT_ONCE)
             read_queued(stream);
@@ -221,6 +265,7 @@ static bool open_leaves(LeafStream *stream, float score) {
     if (stream->leaves.least <= limit) {
         uint32_t most = stream->leaves_taken / 2 + (limit == FLT_MAX ? FIRST_LEAVES : NEXT_LEAVES);
 
+        stream->far_score = key_at_least(score + FAR_GAP * gap_unit(&stream->query, score, score));
         open_best_leaves(stream, GREATER(leaf_limit(stream, looking_ahead(stream, score)), limit),
                          most);
         return true;
@@ -243,7 +288,6 @@ LeafStream *leaf_stream_create(const LeafModel *model, const QueryVector *query,
     stream->segment = segment;
     stream->work = work;
     stream->rule = miss_rate > 0 ? calibration->rule : RULE_EXACT;
-    stream->deviations = INFINITY;
     stream->radius = score_limit(stream, radius);
     if (stream->rule != RULE_EXACT) {
         stream->rule_value =

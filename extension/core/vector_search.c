@@ -14,14 +14,20 @@
 #include "core/row_set.h"
 
 #define BUFFER_BYTES ((size_t)24 * 1024)
-#define MOST_BUFFER_ROWS 64
+#define MOST_BUFFER_ROWS FLOORS_AT_ONCE
+
+/* Fewer rows than this go straight to the heap. */
+#define FEWEST_SIFTED 32
+#define FIRST_BAND 12
 
 /* Smaller miss rates are beyond what a few hundred held-out rows can vouch for. */
 #define LEAST_MISS_RATE 0.00009
 
 typedef struct PartSearch {
     LeafStream *stream; /* NULL if every row is rescored */
-    uint32_t next_row;
+    bool scanned;
+    KeyPool sifted;
+    uint32_t sifted_taken;
     bool may_repeat;
     RowSet rescored;
     RowSet emitted; /* kept while an exact search may have to follow */
@@ -59,7 +65,10 @@ static void start_parts(VectorSearch *search) {
         RowSet emitted = search->parts[i].emitted;
         PartSearch *state = &search->parts[i];
 
-        *state = (PartSearch){.rescored = emitted, .may_repeat = emitted.count > 0, .cleared = NAN};
+        *state = (PartSearch){.rescored = emitted,
+                              .may_repeat = emitted.count > 0,
+                              .sifted = EMPTY_KEY_POOL,
+                              .cleared = NAN};
         if (part->model == NULL || request->listed != NULL || !suits_leaves(&request->query))
             continue;
         state->stream =
@@ -104,62 +113,108 @@ static void rescore(VectorSearch *search, uint32_t part, const uint32_t *rows,
     }
 }
 
-/* Returns how many of the rows were new. */
-static uint32_t rescore_listed(VectorSearch *search, uint32_t part, uint32_t *rows,
-                               uint32_t count) {
-    const VectorSource *source = &search->source;
-    PartSearch *state = &search->parts[part];
-    uint32_t kept = 0;
+static void sift(VectorSearch *search, uint32_t part, const uint32_t *rows,
+                 const ByteVector *copies, uint32_t count) {
+    float floors[MOST_BUFFER_ROWS];
 
-    for (uint32_t i = 0; i < count; i++)
-        if (!state->may_repeat || row_set_add(&state->rescored, rows[i]))
-            rows[kept++] = rows[i];
-    for (uint32_t done = 0; done < kept; done += search->buffer_rows) {
-        uint32_t batch = LESSER(kept - done, search->buffer_rows);
-
-        rescore(search, part, rows + done,
-                source->gather_rows(source->parts[part].handle, rows + done, batch, search->buffer),
-                batch);
-    }
-    return kept;
+    distance_floors(&search->request.query, copies, count, floors);
+    key_pool_add(&search->parts[part].sifted, floors, rows, count,
+                 key_at_least(search->request.radius));
 }
 
-static bool rescore_in_turn(VectorSearch *search, uint32_t part) {
+/* rescore or sift. */
+typedef __typeof__(rescore) *Scoring;
+
+static Scoring scoring_for(const VectorSearch *search, uint32_t rows) {
+    return rows >= FEWEST_SIFTED && search->request.query.kind == VECTOR_REGULAR ? sift : rescore;
+}
+
+static void score_listed(VectorSearch *search, uint32_t part, RowList list, Scoring score) {
+    const VectorSource *source = &search->source;
+
+    for (uint32_t done = 0; done < list.count; done += search->buffer_rows) {
+        uint32_t batch = LESSER(list.count - done, search->buffer_rows);
+        const uint32_t *rows = list.rows + done;
+
+        score(search, part, rows,
+              source->gather_rows(source->parts[part].handle, rows, batch, search->buffer), batch);
+    }
+}
+
+static RowList without_repeats(PartSearch *state, RowList list) {
+    uint32_t kept = 0;
+
+    if (!state->may_repeat)
+        return list;
+    for (uint32_t i = 0; i < list.count; i++)
+        if (row_set_add(&state->rescored, list.rows[i]))
+            list.rows[kept++] = list.rows[i];
+    return (RowList){kept, list.rows};
+}
+
+/* Scores all of a part's rows, or all its listed ones. */
+static void scan_part(VectorSearch *search, uint32_t part) {
     const VectorSource *source = &search->source;
     PartSearch *state = &search->parts[part];
     const RowList *listed = search->request.listed ? &search->request.listed[part] : NULL;
-    uint32_t first = state->next_row, end = listed ? listed->count : source->parts[part].rows;
-    uint32_t count = LESSER(end - first, search->buffer_rows);
-    uint32_t rows[MOST_BUFFER_ROWS];
+    uint32_t end = listed ? listed->count : source->parts[part].rows;
+    Scoring score = scoring_for(search, end);
 
-    if (count == 0)
+    for (uint32_t first = 0, count; first < end; first += count) {
+        uint32_t rows[MOST_BUFFER_ROWS];
+
+        host_check_interrupts();
+        count = LESSER(end - first, search->buffer_rows);
+        for (uint32_t i = 0; i < count; i++)
+            rows[i] = listed ? listed->rows[first + i] : first + i;
+        if (listed || state->may_repeat)
+            score_listed(search, part, without_repeats(state, (RowList){count, rows}), score);
+        else
+            score(search, part, rows,
+                  source->read_rows(source->parts[part].handle, first, count, search->buffer),
+                  count);
+    }
+    source->work->scanned += end;
+    state->scanned = true;
+}
+
+static bool rescore_sifted(VectorSearch *search, uint32_t part, double distance) {
+    PartSearch *state = &search->parts[part];
+    KeyPool *pool = &state->sifted;
+
+    if (pool->least > distance || pool->least == INFINITY)
         return false;
-    for (uint32_t i = 0; i < count; i++)
-        rows[i] = listed ? listed->rows[first + i] : first + i;
-    if (listed || state->may_repeat)
-        rescore_listed(search, part, rows, count);
-    else
-        rescore(search, part, rows,
-                source->read_rows(source->parts[part].handle, first, count, search->buffer), count);
-    state->next_row += count;
-    source->work->scanned += count;
+    /* Rows are taken early, since each band costs a pass over the pool. */
+    key_pool_take(pool, key_at_least(search->request.radius), FIRST_BAND + state->sifted_taken / 2);
+    state->sifted_taken += pool->band_count;
+    score_listed(search, part, (RowList){pool->band_count, pool->band_values}, rescore);
     return true;
 }
 
-/* Rescores more of a part's rows that may lie within `distance`; false if it has none. */
+/* Scores more of a part's rows that may lie within `distance`; false if it has none. */
 static bool advance_part(VectorSearch *search, uint32_t part, double distance) {
     PartSearch *state = &search->parts[part];
     RowList list;
 
-    if (state->stream == NULL)
-        return rescore_in_turn(search, part);
-    if (distance <= state->cleared)
+    if (state->stream == NULL && !state->scanned) {
+        scan_part(search, part);
+        return true;
+    }
+    if (rescore_sifted(search, part, distance))
+        return true;
+    if (state->stream == NULL || distance <= state->cleared)
         return false;
     list = leaf_stream_next(state->stream, distance);
-    if (list.count == 0)
+    if (list.count == 0) {
         state->cleared = distance;
-    search->source.work->rechecked += rescore_listed(search, part, list.rows, list.count);
-    return list.count > 0;
+        return false;
+    }
+    list = without_repeats(state, list);
+    search->source.work->rechecked += list.count;
+    /* Most of an approximate stream's candidates will be emitted, and few of an exact one's. */
+    score_listed(search, part, list,
+                 search->request.miss_rate > 0 ? rescore : scoring_for(search, list.count));
+    return true;
 }
 
 static bool advance_parts(VectorSearch *search) {

@@ -5,20 +5,6 @@
 
 #define ROWS 7
 
-static double true_distance(const float *a, const float *b, uint32_t dimensions, Metric metric) {
-    double product = 0, left = 0, right = 0, apart = 0;
-
-    for (uint32_t i = 0; i < dimensions; i++) {
-        product += (double)a[i] * b[i];
-        left += (double)a[i] * a[i];
-        right += (double)b[i] * b[i];
-        apart += ((double)a[i] - b[i]) * ((double)a[i] - b[i]);
-    }
-    if (metric == METRIC_COSINE)
-        return ordered_distance(1 - product / sqrt(left * right));
-    return metric == METRIC_L2 ? sqrt(apart) : -product;
-}
-
 static void check_set(SimdLevel level, Shape shape, uint32_t dimensions, Metric metric) {
     size_t length = padded_length(dimensions);
     float *vectors = random_vectors(shape, ROWS, dimensions);
@@ -26,17 +12,21 @@ static void check_set(SimdLevel level, Shape shape, uint32_t dimensions, Metric 
     float *values = memcpy(floats_alloc(length), vectors, length * sizeof(float));
     QueryVector query = query_vector_make(values, dimensions, metric);
     double expected[ROWS], found[ROWS];
+    float floors[ROWS];
 
     simd_level = SIMD_PLAIN;
     short_vector_products(&query.copy, copies, ROWS, expected);
     simd_level = level;
     short_vector_products(&query.copy, copies, ROWS, found);
+    distance_floors(&query, copies, ROWS, floors);
     for (size_t row = 0; row < ROWS; row++) {
         DistanceRange range =
             distance_range(&query, byte_vector_at(copies, dimensions, row), found[row], 1);
         double distance = true_distance(vectors, vectors + row * length, dimensions, metric);
 
         CHECK(found[row] == expected[row], "%u dimensions", dimensions);
+        CHECK(query.kind != VECTOR_REGULAR || floors[row] <= range.lower, "%g > %g", floors[row],
+              range.lower);
         CHECK(range.lower <= distance && distance <= range.upper,
               "%g is outside [%g, %g]: shape %d, %u dimensions, metric %d", distance, range.lower,
               range.upper, shape, dimensions, metric);

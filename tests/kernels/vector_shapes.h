@@ -60,4 +60,19 @@ static inline ByteVector *copy_to_bytes(const float *vectors, uint32_t count, ui
     return copies;
 }
 
+static inline double true_distance(const float *a, const float *b, uint32_t dimensions,
+                                   Metric metric) {
+    double product = 0, left = 0, right = 0, apart = 0;
+
+    for (uint32_t i = 0; i < dimensions; i++) {
+        product += (double)a[i] * b[i];
+        left += (double)a[i] * a[i];
+        right += (double)b[i] * b[i];
+        apart += ((double)a[i] - b[i]) * ((double)a[i] - b[i]);
+    }
+    if (metric == METRIC_COSINE)
+        return ordered_distance(1 - product / sqrt(left * right));
+    return metric == METRIC_L2 ? sqrt(apart) : -product;
+}
+
 #endif
