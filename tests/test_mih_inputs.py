@@ -92,20 +92,38 @@ class TestLengths:
         db.execute("INSERT INTO t VALUES ('ac')")
         assert by_forced_index(db, self.NEAREST, [b"ab"]) == [(b"ab",), (b"ac",)]
 
-    def test_change_of_length_looks_at_the_old_rows_once_in_a_transaction(self, db):
-        def pages_read_by_ten_inserts():
-            touched = "SELECT pg_stat_get_xact_blocks_fetched('t'::regclass)"
+    def index_pages_read(self, db, statements):
+        touched = "SELECT pg_stat_get_xact_blocks_fetched('t_idx'::regclass)"
+        with db.transaction():
             before = value(db, touched)
-            for _ in range(10):
-                db.execute("SAVEPOINT s; INSERT INTO t VALUES ('abc'); RELEASE s")
+            db.execute(statements)
             return value(db, touched) - before
 
-        db.execute("INSERT INTO t SELECT 'ab' FROM generate_series(1, 1000)")
+    def test_change_of_length_looks_at_the_old_rows_once_in_a_transaction(self, db):
+        db.execute("INSERT INTO t SELECT 'ab' FROM generate_series(1, 100000)")
+        insert = "SAVEPOINT s; INSERT INTO t VALUES ('abc'); RELEASE s"
         with db.transaction():
             db.execute("DELETE FROM t")
-            assert 1000 <= pages_read_by_ten_inserts() < 1100
-        with db.transaction(), pytest.raises(errors.DataException, match="24 bits, not 16"):
+            assert self.index_pages_read(db, insert) > 70
+            assert self.index_pages_read(db, insert) < 10
+        with pytest.raises(errors.DataException, match="24 bits, not 16"):
             db.execute("INSERT INTO t VALUES ('ab')")
+
+    def test_old_snapshot_does_not_make_each_insert_look_at_the_old_rows(self, db, connect):
+        db.execute("INSERT INTO t SELECT 'ab' FROM generate_series(1, 100000)")
+        connect().execute("BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE t")
+        db.execute("DELETE FROM t")
+        assert self.index_pages_read(db, "INSERT INTO t VALUES ('abc')") > 70
+        assert self.index_pages_read(db, "INSERT INTO t VALUES ('abc')") < 10
+
+    def test_inserts_wait_for_the_transaction_that_changes_the_length(self, db, connect):
+        db.execute("INSERT INTO t VALUES ('ab'); SET lock_timeout = '50ms'")
+        changer = connect()
+        changer.execute("BEGIN; UPDATE t SET code = 'abc'")
+        with pytest.raises(errors.LockNotAvailable):
+            db.execute("INSERT INTO t VALUES ('abcd')")
+        changer.execute("COMMIT")
+        db.execute("INSERT INTO t VALUES ('abd')")
 
     @pytest.mark.parametrize("query", [b"", b"a", b"abc", b"a" * 9000])
     def test_query_of_another_length_is_an_error(self, db, query):

@@ -222,6 +222,27 @@ def test_two_inserts_cannot_each_set_a_length(start_faulty_server):
         assert value(db, "SELECT count(*) FROM t") == 1
 
 
+def test_new_tenant_of_a_dead_rows_slot_is_not_taken_for_the_old_length(start_faulty_server):
+    server = start_faulty_server()
+    db, first, second = (server.session() for _ in range(3))
+    faults.install(db)
+
+    def reset():
+        db.execute("""DROP TABLE IF EXISTS t; CREATE TABLE t (code bytea);
+            INSERT INTO t SELECT 'a' FROM generate_series(1, 3000);
+            CREATE INDEX ON t USING mih (code); DELETE FROM t""")
+
+    def insert(session):
+        session.execute("INSERT INTO t VALUES ('ab')")
+
+    reset()
+    for nth in range(1, faults.count_events(first, Event.READ, partial(insert, first)) + 1):
+        reset()
+        with faults.paused(first, Event.READ, nth, partial(insert, first)) as meanwhile:
+            if meanwhile(db, second, partial(second.execute, "VACUUM (TRUNCATE off) t")):
+                meanwhile(db, second, partial(insert, second))
+
+
 @for_each_method
 @pytest.mark.parametrize("kind", ["", "TEMPORARY"])
 def test_cursor_outlives_the_merges_of_its_own_session(db, subject, run, kind):

@@ -2,11 +2,12 @@
  * width.c: a column such as bytea declares no width, so the rows fix it while any of them lives.
  *
  * The metapage's width lets an insert skip the search for such rows. It is marked as in doubt
- * before a search, and stays so until every row of another width is dead for good: the transaction
- * that deleted them may yet roll back.
+ * before a search. If the searcher itself deleted the old rows it may yet roll back, so it leaves
+ * the mark, and keeps the width lock until it ends.
  */
 #include "am/width.h"
 
+#include "access/htup_details.h"
 #include "access/tableam.h"
 #include "utils/snapmgr.h"
 
@@ -24,44 +25,73 @@ void report_other_width(Relation index, uint32 width, uint32 expected) {
 }
 
 typedef struct WidthSearch {
-    Relation index;
-    Relation heap;
-    uint32 new_width;
-    bool others_are_gone;
+    IndexFetchTableData *fetch;
+    TupleTableSlot *slot;
+    bool deleted_by_us;
+    uint32 live_width; /* of the first live row, or NULL_WIDTH */
+    ItemPointerData live_row;
 } WidthSearch;
 
-static bool refuse_if_alive(void *context, const Part *part, ItemPointer tid, const void *entry) {
+static bool is_deleted_by_us(const WidthSearch *search, ItemPointerData tid) {
+    bool more_versions = false;
+
+    while (table_index_fetch_tuple(search->fetch, &tid, SnapshotAny, search->slot, &more_versions,
+                                   NULL)) {
+        HeapTuple version = ExecFetchSlotHeapTuple(search->slot, false, NULL);
+
+        if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(version->t_data)))
+            return true;
+    }
+    return false;
+}
+
+static bool stop_if_alive(void *context, const Part *part, ItemPointer tid, const void *entry) {
     WidthSearch *search = context;
+    ItemPointerData version = *tid;
     SnapshotData committed_or_pending;
-    bool dead_for_good = false;
 
     InitDirtySnapshot(committed_or_pending);
-    if (table_index_fetch_tuple_check(search->heap, tid, &committed_or_pending, &dead_for_good))
-        report_other_width(search->index, search->new_width, part->width);
-    search->others_are_gone &= dead_for_good;
-    return true;
+    search->live_row = *tid;
+    if (table_index_fetch_tuple(search->fetch, &version, &committed_or_pending, search->slot,
+                                &(bool){false}, NULL))
+        search->live_width = part->width;
+    else if (!search->deleted_by_us)
+        search->deleted_by_us = is_deleted_by_us(search, *tid);
+    return search->live_width == NULL_WIDTH;
 }
 
 /* Our transaction id keeps the view's pages from reuse, as a snapshot would. */
-static void search_other_widths(WidthSearch *search, const SegmentFormat *format) {
-    const View *view = view_open(search->index, format);
+static WidthSearch search_other_widths(Relation index, Relation heap, const SegmentFormat *format,
+                                       uint32 width) {
+    const View *view = view_open(index, format);
+    WidthSearch search = {table_index_fetch_begin(heap), table_slot_create(heap, NULL)};
 
-    for (int i = 0; i < view->part_count; i++) {
-        const Part *part = &view->parts[i];
+    for (int i = 0; i < view->part_count && search.live_width == NULL_WIDTH; i++)
+        if (view->parts[i].width != NULL_WIDTH && view->parts[i].width != width)
+            part_visit_rows(view, &view->parts[i], false, stop_if_alive, &search);
+    ExecDropSingleTupleTableSlot(search.slot);
+    table_index_fetch_end(search.fetch);
+    return search;
+}
 
-        if (part->width != NULL_WIDTH && part->width != search->new_width)
-            part_visit_rows(view, part, false, refuse_if_alive, search);
+/* Returns whether our own deletions are what made way for the width. */
+static bool refuse_other_widths(Relation index, Relation heap, const SegmentFormat *format,
+                                uint32 width) {
+    ItemPointerData suspect = {0};
+
+    /* Vacuum may give a listed row's slot to a new row, so a later view must list it too. */
+    for (;;) {
+        WidthSearch search = search_other_widths(index, heap, format, width);
+
+        if (search.live_width == NULL_WIDTH)
+            return search.deleted_by_us;
+        if (ItemPointerIsValid(&suspect) && ItemPointerEquals(&suspect, &search.live_row))
+            report_other_width(index, width, search.live_width);
+        suspect = search.live_row;
     }
 }
 
-static void store_width(Relation index, uint32 width) {
-    MetaEdit edit = meta_edit(index);
-
-    edit.meta->width = width;
-    meta_commit(edit);
-}
-
-/* A search holds for its whole transaction, whose first row keeps other widths out. */
+/* A search that keeps the lock holds until its own subtransaction rolls back. */
 typedef struct PassedSearch {
     TransactionId inserter;
     uint32 width;
@@ -80,32 +110,31 @@ static void remember_pass(Relation index, uint32 width) {
     *(PassedSearch *)index->rd_amcache = (PassedSearch){GetCurrentTransactionId(), width};
 }
 
-static TailGrowth append_after_search(Relation index, Relation heap, const SegmentFormat *format,
-                                      const NewEntry *entry) {
-    WidthSearch search = {index, heap, entry->width, true};
-    TailGrowth growth;
-
-    store_width(index, entry->width | WIDTH_IN_DOUBT);
-    search_other_widths(&search, format);
-    growth = tail_append(index, format, entry, true);
-    if (search.others_are_gone)
-        store_width(index, entry->width);
-    else
-        remember_pass(index, entry->width);
-    return growth;
-}
-
 TailGrowth append_of_one_width(Relation index, Relation heap, const SegmentFormat *format,
                                const NewEntry *entry) {
     TailGrowth growth = tail_append(index, format, entry, has_passed(index, entry->width));
+    bool may_roll_back = false;
 
     if (growth.after > growth.before)
         return growth;
 
     lock_index_part(index, WIDTH_LOCK, true);
     growth = tail_append(index, format, entry, false); /* whoever held it may have done the work */
-    if (growth.after == growth.before)
-        growth = append_after_search(index, heap, format, entry);
-    unlock_index_part(index, WIDTH_LOCK);
+    if (growth.after == growth.before) {
+        MetaEdit edit = meta_edit(index);
+
+        edit.meta->width |= WIDTH_IN_DOUBT;
+        meta_commit(edit);
+        may_roll_back = refuse_other_widths(index, heap, format, entry->width);
+        growth = tail_append(index, format, entry, true);
+
+        edit = meta_edit(index);
+        edit.meta->width = entry->width | (may_roll_back ? WIDTH_IN_DOUBT : 0);
+        meta_commit(edit);
+    }
+    if (may_roll_back)
+        remember_pass(index, entry->width);
+    else
+        unlock_index_part(index, WIDTH_LOCK);
     return growth;
 }

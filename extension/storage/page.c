@@ -32,7 +32,7 @@ void report_wrong_page(Relation index, Buffer buffer, uint64 owner, uint64 ordin
         report_damage(index, psprintf("Block %u is all zeroes.", block));
 
     /* Generic WAL cannot cancel a standby's queries before it reuses their pages. */
-    if (pages_may_be_reused()) {
+    if (pages_may_be_reused() && XactReadOnly) {
         LockBuffer(buffer, BUFFER_LOCK_UNLOCK); /* the metapage's lock comes first */
         if (was_unlinked(index, owner, ordinal))
             ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
