@@ -19,7 +19,7 @@ from bench.spheres import SphereSet
 BATCH = """SELECT q.n - 1, hit.id FROM unnest(%b::vector[]) WITH ORDINALITY q (point, n),
            LATERAL (SELECT id FROM {} WHERE sphere @> q.point {}) hit"""
 ONE = "SELECT id FROM boxed WHERE sphere @> %b::vector"
-ANY = "SELECT id FROM boxed WHERE sphere @> ANY (%b::vector[])"
+ANY = "SELECT id FROM {} WHERE sphere @> ANY (%b::vector[])"
 CREATE_INDEX = "CREATE INDEX {0}_rbv ON {0} USING rbv (sphere)"
 
 SEQUENTIAL = "SELECT id FROM columns WHERE center <-> %b::vector <= radius"
@@ -132,15 +132,16 @@ def compare_one_query(session: Session, spheres: SphereSet) -> None:
     session.db.execute("DROP TABLE columns, cubes")
 
 
-def compare_clips(session: Session, title: str, clips: np.ndarray) -> None:
-    singly = f"SELECT DISTINCT id FROM ({BATCH.format('boxed', 'OFFSET 0')}) hits"
+def compare_clips(session: Session, table: str, title: str, clips: np.ndarray) -> None:
+    together = ANY.format(table)
+    singly = f"SELECT DISTINCT id FROM ({BATCH.format(table, 'OFFSET 0')}) hits"
     arrays = [encode(session, clip) for clip in clips]
-    session.require_index("boxed_rbv", ANY, arrays[0])
+    session.require_index(f"{table}_rbv", together, arrays[0])
     for array in arrays:
-        require_same(session.fetch(ANY, array), session.fetch(singly, array))
-    queries = {"ours": ANY, "one by one, in a batch": singly}
+        require_same(session.fetch(together, array), session.fetch(singly, array))
+    queries = {"ours": together, "one by one, in a batch": singly}
     times = time_each({name: (partial(session.fetch, q), arrays) for name, q in queries.items()})
-    session.compare(f"{title}, by ANY", times.pop("ours"), times, 2)
+    session.compare(f"{title}, {table}, by ANY", times.pop("ours"), times, 2)
 
 
 def compare_popular(session: Session, spheres: SphereSet) -> None:
@@ -169,7 +170,8 @@ def compare_all(session: Session, spheres: SphereSet, clips: dict[str, np.ndarra
     load_and_index(session, "boxed", spheres)
     compare_batch(session, "boxed", spheres, target=96)
     for title, traces in clips.items():
-        compare_clips(session, f"{spheres.name}, {title}", traces)
+        for table in "boxed", "plain":
+            compare_clips(session, table, f"{spheres.name}, {title}", traces)
     compare_popular(session, spheres)
     compare_one_query(session, spheres)
 
