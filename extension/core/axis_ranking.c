@@ -9,8 +9,8 @@
 #include "core/host.h"
 #include "core/simd.h"
 
-#define GRADES 32
-#define GRADE_SHIFT 21 /* leaves two bits of the mantissa: four grades for each halving */
+#define GRADE_SHIFT 18 /* leaves five bits of the mantissa: 32 grades for each halving */
+#define RANKED_AT_ONCE 64
 
 static int compare_axes(const void *left, const void *right) {
     const ScoredAxis *a = left, *b = right;
@@ -24,30 +24,41 @@ void sort_axes(ScoredAxis *axes, uint32_t count) {
     qsort(axes, count, sizeof(ScoredAxis), compare_axes);
 }
 
-CLONED_FOR_CPU uint32_t rank_roughly(const float *scores, uint32_t count, float least,
-                                     uint8_t *positions) {
-    uint8_t kept[MAX_RANKED] = {0};
-    uint32_t bits[MAX_RANKED] = {0};
-    uint16_t places[GRADES + 1] = {0};
-    uint32_t kept_count = 0, highest = 0;
+/* A key is a grade, counted down from the highest score, and then the position. */
+ALWAYS_INLINE uint32_t make_keys(const float *scores, size_t count, float least, uint16_t *keys) {
+    int32_t lowest = (int32_t)(FloatBits){.value = least}.bits, highest = lowest;
+    uint32_t kept = 0;
 
     /* Positive floats are ordered as their bits are. */
-    for (uint32_t i = 0; i < count; i++) {
-        kept[kept_count] = (uint8_t)i;
-        bits[kept_count] = (FloatBits){.value = scores[i]}.bits;
-        highest = GREATER(highest, scores[i] > least ? bits[kept_count] : 0);
-        kept_count += scores[i] > least;
-    }
-    if (kept_count == 0)
-        return 0;
-    for (uint32_t i = 0; i < kept_count; i++)
-        bits[i] = LESSER((highest - bits[i]) >> GRADE_SHIFT, GRADES - 1);
+    for (size_t i = 0; i < count; i++) {
+        int32_t bits = (int32_t)(FloatBits){.value = scores[i]}.bits;
 
-    for (uint32_t i = 0; i < kept_count; i++)
-        places[bits[i] + 1]++;
-    for (uint32_t grade = 1, sum = 0; grade <= GRADES; grade++)
-        places[grade] = (uint16_t)(sum += places[grade]);
-    for (uint32_t i = 0; i < kept_count; i++)
-        positions[places[bits[i]]++] = kept[i];
-    return kept_count;
+        highest = GREATER(highest, bits);
+    }
+    for (size_t i = 0; i < count; i++) {
+        int32_t bits = (int32_t)(FloatBits){.value = scores[i]}.bits;
+        uint32_t grade = LESSER(((uint32_t)highest - bits) >> GRADE_SHIFT, UINT8_MAX - 1);
+
+        keys[i] = (uint16_t)((bits > lowest ? grade : UINT8_MAX) << 8 | (uint32_t)i);
+        kept += bits > lowest;
+    }
+    return kept;
+}
+
+/* A score's place is the number of keys below its own. That takes no branch and vectorizes. */
+CLONED_WIDE uint32_t rank_roughly(const float *scores, uint32_t count, float least,
+                                  uint8_t *positions) {
+    uint16_t keys[MAX_RANKED] = {0};
+    uint32_t kept = make_keys(scores, count, least, keys);
+
+    for (size_t first = 0; first < count && kept > 0; first += RANKED_AT_ONCE) {
+        uint16_t places[RANKED_AT_ONCE] = {0};
+
+        for (size_t other = 0; other < count; other++)
+            for (size_t i = 0; i < RANKED_AT_ONCE; i++)
+                places[i] += keys[other] < keys[first + i];
+        for (size_t i = 0; i < LESSER(count - first, RANKED_AT_ONCE); i++)
+            positions[places[i]] = (uint8_t)(first + i);
+    }
+    return kept;
 }

@@ -18,7 +18,7 @@ void sort_axes(ScoredAxis *axes, uint32_t count);
 
 /*
  * Lists the positions of the scores above `least`, which is not negative, and counts them. They
- * come highest first to within a fifth or so, which takes only a counting sort.
+ * come highest first, to within a few per cent. `positions` needs room for all `count`.
  */
 uint32_t rank_roughly(const float *scores, uint32_t count, float least, uint8_t *positions);
 

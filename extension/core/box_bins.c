@@ -45,7 +45,7 @@ ALWAYS_INLINE void locate_columns(const BoxBins *boxes, uint32_t first, uint32_t
 }
 
 /* A value's bin is the number of edges at or below it, so a larger one never has a smaller bin. */
-CLONED_FOR_CPU static void locate(const BoxBins *boxes, const float *values, uint8_t *bins) {
+CLONED_WIDE static void locate(const BoxBins *boxes, const float *values, uint8_t *bins) {
     uint32_t first = 0;
 
     for (; first + COLUMNS_AT_ONCE <= boxes->columns; first += COLUMNS_AT_ONCE)
@@ -207,12 +207,12 @@ void bin_ranges_join(const BinRanges *a, const BinRanges *b, BinRanges *restrict
     }
 }
 
-CLONED_FOR_CPU void box_bins_plan(const BoxBins *boxes, const BinRanges *ranges, uint32_t points,
-                                  const BoxPlan *before, BoxPlan *restrict plan) {
+CLONED_WIDE void box_bins_plan(const BoxBins *boxes, const BinRanges *ranges, uint32_t points,
+                               const BoxPlan *before, BoxPlan *restrict plan) {
     uint32_t columns = boxes->columns;
     float bin_share = 255.0F / boxes->bins; /* of the boxes, that start in one bin */
-    uint16_t at_ends[MAX_BOX_COLUMNS];
-    uint8_t leaves[MAX_BOX_COLUMNS];
+    float least = points == 1 ? LEAST_GAIN_ALONE : LEAST_GAIN_TOGETHER / sqrtf(points);
+    int32_t at_ends[MAX_BOX_COLUMNS], leaves[MAX_BOX_COLUMNS];
     float gains[MAX_BOX_COLUMNS];
 
     if (before != NULL)
@@ -225,17 +225,15 @@ CLONED_FOR_CPU void box_bins_plan(const BoxBins *boxes, const BinRanges *ranges,
         at_ends[column] = density[ranges->first[column]] + density[ranges->last[column]];
     }
     for (size_t column = 0; column < columns; column++) {
-        float more_bins = ranges->last[column] - ranges->first[column];
+        int32_t more_bins = ranges->last[column] - ranges->first[column];
         float old = plan->density[column];
         float new = at_ends[column] * 0.5F + more_bins * bin_share;
 
-        gains[column] = 2 * (old - new) / ((old + new + 1) * (more_bins + 1));
-        gains[column] = more_bins < COLUMNS_ABREAST ? gains[column] : 0;
-        leaves[column] = (uint8_t)(int32_t)new;
+        gains[column] =
+            2 * (old - new) / ((old + new + 1) * (more_bins + 1)) * (more_bins < COLUMNS_ABREAST);
+        leaves[column] = (int32_t)new;
     }
-    plan->count = rank_roughly(gains, columns,
-                               points == 1 ? LEAST_GAIN_ALONE : LEAST_GAIN_TOGETHER / sqrtf(points),
-                               plan->columns);
-    for (uint32_t i = 0; i < plan->count; i++)
-        plan->density[plan->columns[i]] = leaves[plan->columns[i]];
+    plan->count = rank_roughly(gains, columns, least, plan->columns);
+    for (uint32_t i = 0; i < plan->count && points > 1; i++)
+        plan->density[plan->columns[i]] = (uint8_t)leaves[plan->columns[i]];
 }

@@ -48,7 +48,7 @@ void bin_ranges_join(const BinRanges *a, const BinRanges *b, BinRanges *both);
 typedef struct BoxPlan {
     uint32_t count;
     uint8_t columns[MAX_BOX_COLUMNS];
-    uint8_t density[MAX_BOX_COLUMNS]; /* by column: what it leaves, by this plan or those before */
+    uint8_t density[MAX_BOX_COLUMNS]; /* by column: what it leaves for a plan of fewer points */
 } BoxPlan;
 
 /* `before` is NULL, or a plan for more points, these among them, that has been carried out. */
