@@ -1,96 +1,14 @@
 /*
- * build.c: training on a sample, then writing a segment one line at a time.
+ * build.c: writing a segment one line at a time.
  *
- * Memory holds one stretch of the sorted rows and one stripe of the columns, however many rows
- * there are.
+ * However many rows there are, memory holds one stretch of the sorted rows, one window of them
+ * being grouped into lines, and one stripe of the columns.
  */
 #include "rbv/layout.h"
 
-#include "access/htup_details.h"
-#include "miscadmin.h"
-
-#include "rbv/hypersphere.h"
 #include "rbv/line_source.h"
 #include "rbv/order.h"
-#include "storage/rewrite.h"
-
-#define SAMPLE_SEED 1
-#define FEWEST_SAMPLED 128
-#define MOST_SAMPLED 4096
-#define MOST_PAIRED 256
-#define MOST_VECTORS 2048
-
-StaticAssertDecl((uint64)MAX_SEGMENT_ROWS / LINE_ROWS * MOST_VECTORS <= PG_UINT32_MAX,
-                 "the items of a segment's columns are numbered in 32 bits");
-
-static PackedSpheres draw_sample(const SegmentBuild *build) {
-    uint32 rows = spool_count(build->entries);
-    size_t sphere_bytes = packed_sphere_bytes(build->width);
-    size_t wanted = Min(Max(rows / 8, FEWEST_SAMPLED), MOST_SAMPLED);
-    uint32 count = (uint32)Min(Min(wanted, rows), Max(build->memory_bytes / 2 / sphere_bytes, 1));
-    void *spheres = palloc(count * sphere_bytes);
-
-    spool_sample(build->entries, count, SAMPLE_SEED, spheres);
-    return (PackedSpheres){build->width, count, spheres};
-}
-
-/* The bit vectors get the room by which the rest of a row's index data is below its heap tuple. */
-static uint32 most_vectors(uint32 dimensions) {
-    size_t in_heap =
-        sizeof(ItemIdData) + MAXALIGN(SizeofHeapTupleHeader) + HYPERSPHERE_BYTES(dimensions);
-    size_t in_index =
-        ordered_record_bytes(dimensions) + DIVIDE_UP(cell_column_count(dimensions), 2);
-    size_t page_overhead = in_heap / 64;
-
-    return (uint32)Min((in_heap - in_index - page_overhead) * BITS_PER_BYTE, MOST_VECTORS);
-}
-
-static double match_share(PackedSpheres sample) {
-    uint32 count = Min(sample.count, MOST_PAIRED);
-    uint32 stride = sample.count / Max(count, 1);
-    float *point = palloc(sample.dimensions * sizeof(float));
-    double matches = 0;
-
-    for (uint32 i = 0; i < count; i++) {
-        unpack_center(packed_sphere_at(sample, i * stride), sample.dimensions, point);
-        for (uint32 j = 0; j < count; j++)
-            matches += i != j && judge_point(packed_sphere_at(sample, j * stride), point,
-                                             sample.dimensions) != POINT_OUTSIDE;
-        CHECK_FOR_INTERRUPTS();
-    }
-    return matches / Max(count * (count - 1), 1);
-}
-
-/* The centers stand for the points that will be searched for. */
-static Extents extents_of_centers(const Layout *layout, PackedSpheres sample) {
-    Extent *extents = palloc(sample.count * sizeof(Extent));
-    float *center = palloc(sample.dimensions * sizeof(float));
-
-    for (uint32 i = 0; i < sample.count; i++) {
-        float distance = (float)packed_distance(packed_sphere_at(sample, i), layout->pivot,
-                                                sample.dimensions, center);
-
-        extent_of_ball(layout->grid, center, (Shell){distance, distance}, &extents[i]);
-    }
-    return (Extents){extents, sample.count};
-}
-
-static ShellOrder train(const SegmentBuild *build, Layout *layout, Extents *points) {
-    PackedSpheres sample = draw_sample(build);
-    ShellOrder order = shell_order_train(sample);
-
-    layout->pivot = order.pivot;
-    layout->boxes = box_bins_train(sample, layout->rows, most_vectors(build->width));
-    layout->vectors = (Columns){.count = box_vector_count(&layout->boxes), .items_per_line = 1};
-    layout->cell_columns = cell_columns_train(sample);
-    layout->cells =
-        (Columns){.count = cell_column_count(build->width), .items_per_line = CELL_LINES_PER_LINE};
-    layout->grid = extent_grid_train(sample, layout->cell_columns, layout->pivot);
-    *points = extents_of_centers(layout, sample);
-    layout->match_share = match_share(sample);
-    pfree((void *)sample.bytes);
-    return order;
-}
+#include "rbv/training.h"
 
 /* Gathers a stripe line by line, to write it column by column. */
 typedef struct ColumnWriter {
@@ -178,23 +96,23 @@ static void write_rows(const SegmentBuild *build, Layout *layout, LineSource *so
 
 void rbv_build(const SegmentBuild *build) {
     Layout layout = {.dimensions = build->width, .rows = spool_count(build->entries)};
-    ShellOrder order;
-    Extents points;
-    size_t line_bytes, room;
+    size_t for_sorting = build->memory_bytes / 4, for_columns = build->memory_bytes / 2;
+    size_t line_bytes, for_grouping;
     uint32 first_tier_rows;
+    Training training;
     Shuffle *ordered;
 
     build_progress(build, PHASE_TRAINING, 0, layout.rows);
-    order = train(build, &layout, &points);
+    training = train_layout(build, &layout);
 
     line_bytes = bytes_per_line(&layout.vectors) + bytes_per_line(&layout.cells);
-    layout.stripe_lines = Max(Min(build->memory_bytes / 2 / line_bytes, MAX_STRIPE_LINES), 1);
+    layout.stripe_lines = Max(Min(for_columns / line_bytes, MAX_STRIPE_LINES), 1);
+    for_columns = Min(for_columns, line_bytes * layout.stripe_lines);
+    for_grouping = build->memory_bytes - for_sorting - for_columns;
 
-    ordered = order_rows(build, &order, build->memory_bytes / 4, &first_tier_rows);
+    ordered = order_rows(build, &training.order, for_sorting, &first_tier_rows);
     layout.first_tier_lines = DIVIDE_UP(first_tier_rows, LINE_ROWS);
-    room = build->memory_bytes * 3 / 4 -
-           Min(line_bytes * layout.stripe_lines, build->memory_bytes / 2);
-    write_rows(build, &layout, line_source_create(&layout, ordered, points, room));
+    write_rows(build, &layout, line_source_create(&layout, ordered, training.points, for_grouping));
     shuffle_destroy(ordered);
     layout_write(&layout, build->writer);
 }

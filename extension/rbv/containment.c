@@ -14,8 +14,12 @@
 #define FEW_FOR_TIGHT 8
 #define FEW_AFTER_CELLS 32
 
-/* The cell bounds cost the same however few rows a line has left. */
-#define DENSE_LINE_ROWS 64
+/* The cell bounds cost the same however few rows a line has left. They pay above these. */
+#define DENSE_FOR_ONE_POINT 2
+#define DENSE_FOR_SEVERAL 64
+
+/* They are read again once a probe's spread has fallen to this share. */
+#define MUCH_TIGHTER 0.6F
 
 struct Containment {
     const SearchScope *scope;
@@ -103,20 +107,21 @@ static bool is_tight(const Window *window, Probe *probe, const Survivors *surviv
 /* Sieves for all the probe's points at once. True if the rest is better left to its halves. */
 static bool sieve_together(const Window *window, Probe *probe, Inheritance *left,
                            Survivors *survivors) {
+    uint32 few;
+
     if (left->rows <= FEW_ROWS + FEW_FOR_SCATTERED * probe->point_count ||
         survivors->live_count == 0)
         return false;
     if (!is_tight(window, probe, survivors))
         return true;
-    if (left->rows > survivors->live_count * DENSE_LINE_ROWS &&
-        probe->spread < left->sieved_spread * 0.6F) {
+    if (left->rows > survivors->live_count * DENSE_FOR_SEVERAL &&
+        probe->spread < left->sieved_spread * MUCH_TIGHTER) {
         sieve_by_cells(window, probe, OWN_RADIUS, survivors);
         left->rows = count_rows(survivors->rows, survivors->live, survivors->live_count);
         left->sieved_spread = probe->spread;
     }
-    return left->rows >
-           FEW_ROWS + (left->sieved_spread < INFINITY ? FEW_AFTER_CELLS : FEW_FOR_TIGHT) *
-                          probe->point_count;
+    few = left->sieved_spread < INFINITY ? FEW_AFTER_CELLS : FEW_FOR_TIGHT;
+    return left->rows > FEW_ROWS + few * probe->point_count;
 }
 
 static void search_for_probe(Containment *search, const Window *window, Probe *probe,
@@ -132,7 +137,8 @@ static void search_for_probe(Containment *search, const Window *window, Probe *p
         search_for_probe(search, window, &probe->halves[1], left);
         return;
     }
-    if (probe->halves == NULL && left.rows > 4 * FEW_ROWS)
+    if (probe->halves == NULL &&
+        left.rows > 4 * FEW_ROWS + survivors.live_count * DENSE_FOR_ONE_POINT)
         sieve_by_cells(window, probe, OWN_RADIUS, &survivors);
     visit_survivors(window, &survivors, search->is_found, (SphereVisitor){check_row, &checking});
 }

@@ -2,8 +2,9 @@
  * layout.h: a sealed rbv segment.
  *
  * Rows are sorted into tiers by their place in the heap, and within a tier by shell_key. Each
- * LINE_ROWS of them make a line, and lines are grouped into stripes. Bit vectors and cell columns
- * are stored stripe by stripe, so that a full stripe's share of each fills whole pages.
+ * LINE_ROWS of them make a line, and consecutive lines a stripe. Within a stripe, rows are then
+ * shared out anew to give the lines small extents. Bit vectors and cell columns are stored stripe
+ * by stripe, so that a full stripe's share of each fills whole pages.
  */
 #ifndef PGSIEVE_RBV_LAYOUT_H
 #define PGSIEVE_RBV_LAYOUT_H

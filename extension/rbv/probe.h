@@ -3,7 +3,8 @@
  *
  * Shifted traces of one clip lie close together, so what rules a row out for one often does for
  * its neighbours in the array. Probes therefore form trees: a probe of several points reads the
- * vectors that serve them all, and leaves the remaining rows to its two halves.
+ * vectors that serve them all, or the cells around their middle, and leaves the remaining rows to
+ * its two halves.
  */
 #ifndef PGSIEVE_RBV_PROBE_H
 #define PGSIEVE_RBV_PROBE_H
@@ -42,12 +43,13 @@ void probe_measure(Probe *probe, uint32 dimensions);
 /* Readies a whole tree for another segment. */
 void probe_locate(Probe *probe, const Layout *layout);
 
-/* Lets a located probe meet the shells of all centers within `radius` of its points. */
+/* Lets a located probe meet the lines of all centers within `radius` of its points. */
 void probe_widen(Probe *probe, const Layout *layout, double radius);
 
-/* As judge_point, for the first of the points that is not outside. */
+/* For probe_judge alone. */
 Verdict probe_judge_halves(const PackedSphere *sphere, Probe *probe, uint32 dimensions);
 
+/* As judge_point, for the first of the points that is not outside. */
 static inline Verdict probe_judge(const PackedSphere *sphere, Probe *probe, uint32 dimensions) {
     Verdict verdict = POINT_OUTSIDE;
 
