@@ -170,12 +170,16 @@ def test_any_returns_each_row_once_and_shares_work_between_close_points(db, rng)
 def test_plain_spheres_are_sieved_once_for_close_points(db, rng):
     centers = rng.standard_normal((20_000, 48), np.float32)
     index_songs(db, centers, 4)
-    outwards = np.linspace(4.6, 3.4, 32)[:, None] / 48**0.5  # the middle is on the boundary
-    clip = [as_vectors(centers[15_000] + 0.1 / 48**0.5 + outwards)]
-    assert {row for _, row in assert_same_rows(db, BATCH, clip)} == {15_000}
+
+    def walk_in(start):
+        """Only its last points are inside one sphere."""
+        return [as_vectors(centers[15_000] + np.outer(np.linspace(start, 3.9, 32), np.eye(48)[0]))]
+
+    assert {row for _, row in assert_same_rows(db, BATCH, walk_in(5))} == {15_000}
     singly = last_scan(db)
-    assert assert_same_rows(db, ANY, clip) == [(15_000,)]
+    assert assert_same_rows(db, ANY, walk_in(5)) == [(15_000,)]
     assert len(centers) / 2 < last_scan(db).scanned < singly.scanned / 16
+    assert assert_same_rows(db, ANY, walk_in(7.5)) == [(15_000,)]
 
 
 @pytest.mark.parametrize(
