@@ -16,6 +16,9 @@
 
 #define MAX_DIMENSIONS 16000
 
+/* From about here a table stores a `vector` out of line. */
+#define TOASTED_DIMENSIONS 500
+
 typedef struct VectorValue {
     int32 varlena_header;
     int16 dimensions;

@@ -4,19 +4,21 @@
  * A rescored row waits with a range for its distance. The row with the lowest start is emitted once
  * no part has a candidate that may come before its end. If its range overlaps another's, the
  * original row settles the matter. None of this depends on how many rows the caller will take.
+ *
+ * Where few of many rows will be needed, they are first sifted: put in a pool under a lower bound
+ * alone, which costs a fraction of rescoring and of a place in the heap.
  */
 #include "core/vector_search.h"
 
 #include <float.h>
 #include <string.h>
 
-#include "core/key_heap.h"
 #include "core/row_set.h"
 
 #define BUFFER_BYTES ((size_t)24 * 1024)
 #define MOST_BUFFER_ROWS FLOORS_AT_ONCE
 
-/* Fewer rows than this go straight to the heap. */
+/* Fewer rows than this are rescored at once. */
 #define FEWEST_SIFTED 32
 #define FIRST_BAND 12
 
@@ -41,6 +43,7 @@ struct VectorSearch {
     PartSearch *parts;
     KeyHeap waiting;
     uint64_t emitted;
+    bool restarted; /* as an exact search, which meets the emitted rows again */
     uint32_t buffer_rows;
     void *buffer;
 };
@@ -62,19 +65,15 @@ static void start_parts(VectorSearch *search) {
     search->error_share = likely_error_share(request->miss_rate, request->query.copy.dimensions);
     for (uint32_t i = 0; i < source->part_count; i++) {
         const VectorPart *part = &source->parts[i];
-        RowSet emitted = search->parts[i].emitted;
         PartSearch *state = &search->parts[i];
 
-        *state = (PartSearch){.rescored = emitted,
-                              .may_repeat = emitted.count > 0,
-                              .sifted = EMPTY_KEY_POOL,
-                              .cleared = NAN};
+        *state = (PartSearch){.sifted = EMPTY_KEY_POOL, .emitted = state->emitted, .cleared = NAN};
         if (part->model == NULL || request->listed != NULL || !suits_leaves(&request->query))
             continue;
         state->stream =
             leaf_stream_create(part->model, &request->query, request->miss_rate, request->radius,
                                source->lines, part->handle, source->work);
-        state->may_repeat |= request->miss_rate > 0 && part->model->header->copies > 1;
+        state->may_repeat = request->miss_rate > 0 && part->model->header->copies > 1;
     }
 }
 
@@ -136,8 +135,8 @@ static void score_listed(VectorSearch *search, uint32_t part, RowList list, Scor
         uint32_t batch = LESSER(list.count - done, search->buffer_rows);
         const uint32_t *rows = list.rows + done;
 
-        score(search, part, rows,
-              source->gather_rows(source->parts[part].handle, rows, batch, search->buffer), batch);
+        source->gather_rows(source->parts[part].handle, rows, batch, search->buffer);
+        score(search, part, rows, search->buffer, batch);
     }
 }
 
@@ -152,30 +151,40 @@ static RowList without_repeats(PartSearch *state, RowList list) {
     return (RowList){kept, list.rows};
 }
 
+typedef struct PartScan {
+    VectorSearch *search;
+    uint32_t part;
+    Scoring score;
+} PartScan;
+
+static void score_in_place(void *context, int unused, uint32_t first, uint32_t count,
+                           const void *copies) {
+    const PartScan *scan = context;
+    uint32_t dimensions = scan->search->request.query.copy.dimensions;
+
+    for (uint32_t done = 0; done < count; done += MOST_BUFFER_ROWS) {
+        uint32_t rows[MOST_BUFFER_ROWS];
+
+        for (uint32_t i = 0; i < MOST_BUFFER_ROWS; i++)
+            rows[i] = first + done + i;
+        scan->score(scan->search, scan->part, rows, byte_vector_at(copies, dimensions, done),
+                    LESSER(count - done, MOST_BUFFER_ROWS));
+    }
+}
+
 /* Scores all of a part's rows, or all its listed ones. */
 static void scan_part(VectorSearch *search, uint32_t part) {
     const VectorSource *source = &search->source;
-    PartSearch *state = &search->parts[part];
     const RowList *listed = search->request.listed ? &search->request.listed[part] : NULL;
-    uint32_t end = listed ? listed->count : source->parts[part].rows;
-    Scoring score = scoring_for(search, end);
+    uint32_t count = listed ? listed->count : source->parts[part].rows;
+    PartScan scan = {search, part, scoring_for(search, count)};
 
-    for (uint32_t first = 0, count; first < end; first += count) {
-        uint32_t rows[MOST_BUFFER_ROWS];
-
-        host_check_interrupts();
-        count = LESSER(end - first, search->buffer_rows);
-        for (uint32_t i = 0; i < count; i++)
-            rows[i] = listed ? listed->rows[first + i] : first + i;
-        if (listed || state->may_repeat)
-            score_listed(search, part, without_repeats(state, (RowList){count, rows}), score);
-        else
-            score(search, part, rows,
-                  source->read_rows(source->parts[part].handle, first, count, search->buffer),
-                  count);
-    }
-    source->work->scanned += end;
-    state->scanned = true;
+    if (listed != NULL)
+        score_listed(search, part, *listed, scan.score);
+    else
+        source->visit_rows(source->parts[part].handle, score_in_place, &scan);
+    source->work->scanned += count;
+    search->parts[part].scanned = true;
 }
 
 static bool rescore_sifted(VectorSearch *search, uint32_t part, double distance) {
@@ -184,7 +193,7 @@ static bool rescore_sifted(VectorSearch *search, uint32_t part, double distance)
 
     if (pool->least > distance || pool->least == INFINITY)
         return false;
-    /* Rows are taken early, since each band costs a pass over the pool. */
+    /* Rows beyond `distance` come along, since each band costs a pass over the pool. */
     key_pool_take(pool, key_at_least(search->request.radius), FIRST_BAND + state->sifted_taken / 2);
     state->sifted_taken += pool->band_count;
     score_listed(search, part, (RowList){pool->band_count, pool->band_values}, rescore);
@@ -278,34 +287,51 @@ static bool examine_first(VectorSearch *search) {
     return true;
 }
 
-bool vector_search_next(VectorSearch *search, bool optional, uint32_t *part, uint32_t *row) {
+/* False if no row is left, or if it is `optional` and would take a restart. */
+static bool find_first(VectorSearch *search, bool optional) {
     const KeyHeap *waiting = &search->waiting;
-    PartSearch *state;
-    HeapItem first;
 
     for (;;) {
         while (examine_first(search))
             host_check_interrupts();
         if (!must_finish_exactly(search) ||
             (waiting->count > 0 && waiting->items[0].key < INFINITY))
-            break;
+            return waiting->count > 0;
         if (optional)
             return false;
         search->request.miss_rate = 0;
+        search->restarted = true;
         start_parts(search);
     }
-    if (waiting->count == 0)
-        return false;
-    first = key_heap_pop(&search->waiting);
-    *part = first.part;
-    *row = first.row;
-    state = &search->parts[first.part];
+}
+
+bool vector_search_next(VectorSearch *search, bool optional, HeapItem *found) {
+    bool may_repeat;
+    PartSearch *state;
+
+    do {
+        if (!find_first(search, optional))
+            return false;
+        *found = key_heap_pop(&search->waiting);
+        state = &search->parts[found->part];
+        may_repeat = search->restarted || must_finish_exactly(search);
+    } while (may_repeat && !row_set_add(&state->emitted, found->row));
     search->emitted++;
-    if (must_finish_exactly(search))
-        row_set_add(&state->emitted, first.row);
     if (state->stream != NULL)
-        leaf_stream_count_emitted(state->stream, first.upper);
+        leaf_stream_count_emitted(state->stream, found->upper);
     if (search->request.miss_rate > 0)
         state->cleared = NAN;
     return true;
+}
+
+DistanceRange vector_search_bounds(VectorSearch *search, HeapItem found) {
+    const VectorSource *source = &search->source;
+    const QueryVector *query = &search->request.query;
+    double product;
+
+    if (found.key == found.upper)
+        return (DistanceRange){found.key, found.upper};
+    source->gather_rows(source->parts[found.part].handle, &found.row, 1, search->buffer);
+    short_vector_products(&query->copy, search->buffer, 1, &product);
+    return distance_range(query, search->buffer, product, 1);
 }

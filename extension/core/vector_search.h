@@ -4,6 +4,7 @@
 #ifndef PGSIEVE_CORE_VECTOR_SEARCH_H
 #define PGSIEVE_CORE_VECTOR_SEARCH_H
 
+#include "core/key_heap.h"
 #include "core/leaf_stream.h"
 
 typedef struct VectorPart {
@@ -12,16 +13,18 @@ typedef struct VectorPart {
     const LeafModel *model; /* NULL if it has no leaves */
 } VectorPart;
 
+typedef void (*RowsVisitor)(void *context, int unused, uint32_t first, uint32_t count,
+                            const void *copies);
+
 typedef struct VectorSource {
     uint32_t part_count;
     const VectorPart *parts;
     Work *work;
     LineReader lines;
 
-    /* These two return the copies, in `buffer` or where they already are. */
-    const ByteVector *(*read_rows)(const void *part, uint32_t first, uint32_t count, void *buffer);
-    const ByteVector *(*gather_rows)(const void *part, const uint32_t *rows, uint32_t count,
-                                     void *buffer);
+    /* Shows `visit` all of a part's 8-bit copies, in pieces of any size. */
+    void (*visit_rows)(const void *part, RowsVisitor visit, void *context);
+    void (*gather_rows)(const void *part, const uint32_t *rows, uint32_t count, void *copies);
 
     /* The operator's value for the original row; false if the row is gone. */
     bool (*true_distance)(void *context, const void *part, uint32_t row, double *distance);
@@ -46,6 +49,9 @@ VectorSearch *vector_search_start(const VectorSource *source, const VectorReques
  * False once every row has come back. An `optional` row is also refused where an approximate search
  * would have to start again as an exact one to find it.
  */
-bool vector_search_next(VectorSearch *search, bool optional, uint32_t *part, uint32_t *row);
+bool vector_search_next(VectorSearch *search, bool optional, HeapItem *found);
+
+/* The certain range of a row that was found. The one that came with it may be only likely. */
+DistanceRange vector_search_bounds(VectorSearch *search, HeapItem found);
 
 #endif

@@ -3,6 +3,7 @@
  */
 #include "scann/scann.h"
 
+#include "am/vectors.h"
 #include "core/calibration.h"
 
 #define SETUP_NS 3000.0
@@ -17,8 +18,7 @@
 #define ORDERED_ROW_RESCORES 8
 
 /* Fetching and sorting fewer rows is faster than ranking them, unless their vectors are toasted. */
-#define FEWEST_LISTED_ROWS 180
-#define TOASTED_DIMENSIONS 500
+#define FEWEST_LISTED_ROWS 90
 
 static double copy_ns(uint32 dimensions) {
     return 15 + 0.04 * dimensions;

@@ -8,6 +8,8 @@
 #include "core/vector_search.h"
 #include "scann/settings.h"
 
+#define MOST_BATCH_ROWS 50
+
 typedef struct Searcher {
     const SearchScope *scope;
     MemoryContext memory;
@@ -17,6 +19,7 @@ typedef struct Searcher {
     const SearchQuery *query;
     VectorSearch *search;
     uint64 emitted;
+    HeapItem batch[MOST_BATCH_ROWS];
 } Searcher;
 
 StaticAssertDecl(sizeof(LineRun) == sizeof(ItemRun), "a run of lines is passed as a run of items");
@@ -35,27 +38,35 @@ static void prefetch_lines(const void *handle, LineRun run) {
     segment_prefetch(segment, &scann_root(segment)->lines, run.first, run.count);
 }
 
-static const ByteVector *read_rows(const void *handle, uint32 first, uint32 count, void *buffer) {
-    const Part *part = handle;
-
-    if (part->segment == NULL)
-        return byte_vector_at(part->tail->entries, part->width, first);
-    segment_copy(part->segment, &scann_root(part->segment)->entries, first, count, buffer);
-    return buffer;
-}
-
-static const ByteVector *gather_rows(const void *handle, const uint32 *rows, uint32 count,
-                                     void *buffer) {
+static void gather_rows(const void *handle, const uint32 *rows, uint32 count, void *copies) {
     const Part *part = handle;
 
     if (part->segment != NULL)
         segment_gather(part->segment, &scann_root(part->segment)->entries, rows, (int)count,
-                       buffer);
+                       copies);
     else
         for (uint32 i = 0; i < count; i++)
-            memcpy(byte_vector_at(buffer, part->width, i), read_rows(part, rows[i], 1, NULL),
+            memcpy(byte_vector_at(copies, part->width, i),
+                   byte_vector_at(part->tail->entries, part->width, rows[i]),
                    byte_vector_size(part->width));
-    return buffer;
+}
+
+static void visit_rows(const void *handle, RowsVisitor visit, void *context) {
+    const Part *part = handle;
+
+    if (part->segment == NULL) {
+        visit(context, 0, 0, part->rows, part->tail->entries);
+    } else if (byte_vector_size(part->width) <= PAYLOAD_BYTES) {
+        segment_visit(part->segment, &scann_root(part->segment)->entries, &(ItemRun){0, part->rows},
+                      1, visit, context);
+    } else {
+        void *copy = palloc(byte_vector_size(part->width));
+
+        for (uint32 row = 0; row < part->rows; row++) {
+            gather_rows(part, &row, 1, copy);
+            visit(context, 0, row, 1, copy);
+        }
+    }
 }
 
 static bool true_distance(void *context, const void *part, uint32 row, double *distance) {
@@ -87,7 +98,7 @@ void *scann_open_searcher(const SearchScope *scope) {
     searcher->memory = CurrentMemoryContext;
     searcher->source =
         (VectorSource){scope->part_count, parts,       scope->work,   {read_lines, prefetch_lines},
-                       read_rows,         gather_rows, true_distance, searcher};
+                       visit_rows,        gather_rows, true_distance, searcher};
     return searcher;
 }
 
@@ -138,25 +149,34 @@ void scann_start_search(void *state, const SearchQuery *query) {
 static int batch_size(uint64 emitted) {
     if (emitted < 5)
         return emitted == 0 ? 1 : 4;
-    return emitted < 50 ? 5 : emitted < 200 ? 10 : 50;
+    return emitted < 50 ? 5 : emitted < 200 ? 10 : MOST_BATCH_ROWS;
 }
 
 bool scann_next_matches(void *state, Matches *matches) {
     Searcher *searcher = state;
     int wanted = batch_size(searcher->emitted), count = 0;
-    uint32 parts[MAX_MATCHES], rows[MAX_MATCHES];
+    HeapItem *batch = searcher->batch;
+    uint32 rows[MOST_BATCH_ROWS];
 
-    while (count < wanted &&
-           vector_search_next(searcher->search, count > 0, &parts[count], &rows[count]))
-        count++;
+    for (; count < wanted && vector_search_next(searcher->search, count > 0, &batch[count]);
+         count++)
+        rows[count] = batch[count].row;
     for (int first = 0, end = 1; first < count; first = end++) {
-        while (end < count && parts[end] == parts[first])
+        while (end < count && batch[end].part == batch[first].part)
             end++;
-        part_tids(&searcher->scope->parts[parts[first]], rows + first, end - first,
+        part_tids(&searcher->scope->parts[batch[first].part], rows + first, end - first,
                   matches->tids + first);
     }
     searcher->emitted += count;
     matches->count = count;
     matches->recheck = searcher->query->condition_count > 0;
     return count > 0;
+}
+
+void scann_bound_match(void *state, int match, double *lower, double *upper) {
+    const Searcher *searcher = state;
+    DistanceRange range = vector_search_bounds(searcher->search, searcher->batch[match]);
+
+    *lower = range.lower;
+    *upper = range.upper;
 }
