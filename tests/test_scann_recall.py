@@ -67,8 +67,24 @@ def test_recall_holds_for_awkward_distributions(db, metric, distort):
     vectors = distort(np.random.default_rng(5), np.vstack(make_data(12_000))).astype(np.float32)
     items = Embeddings(db, vectors[:-QUERIES], metric).load().create_index()
     by_forced_index(db, items.nearest(vectors[-1]))
-    is_slow = last_scan(db).rechecked > 2000  # too blurred to calibrate, and so exact
+    is_slow = last_scan(db).rechecked > 2000  # the 8-bit copies rule out few rows
     assert_recall(items, vectors[-QUERIES:][: 20 if is_slow else None])
+
+
+@pytest.mark.parametrize("metric", OPERATORS)
+def test_rows_far_from_zero_are_still_searched_by_leaves(db, metric):
+    vectors = np.vstack(make_data(12_000, spread=1))
+    vectors += 40 * vectors.std() * np.random.default_rng(5).standard_normal(96, np.float32)
+    items = Embeddings(db, vectors[:-QUERIES], metric).load().create_index()
+    assert_recall(items, vectors[-100:], ks=(10,))
+    assert last_scan(db).rechecked / 100 < 3000
+
+
+def test_rows_that_their_copies_cannot_tell_apart_are_left_to_a_sequential_scan(db):
+    vectors, _ = make_data(3000)
+    vectors += 300 * vectors.std() * np.random.default_rng(5).standard_normal(96, np.float32)
+    items = Embeddings(db, vectors).load().create_index()
+    assert "Seq Scan" in [node["Node Type"] for node in plan_nodes(db, items.nearest(vectors[0]))]
 
 
 def test_near_duplicates_do_not_make_the_calibration_careless(db):

@@ -19,9 +19,6 @@
 #define TRIAL_QUERIES 24
 #define MOST_STRANGERS 128
 
-/* With 8-bit errors above this share of the distance to a neighbour, the copies are no guide. */
-#define MOST_COPY_ERROR 0.25
-
 /* Each thinning is a group of ranks, and so is the first rank where nothing was thinned away. */
 #define FIRST_RANK THINNINGS
 #define GROUPS (THINNINGS + 1)
@@ -29,7 +26,6 @@
 /* What the pairs of a query and a neighbour in one group would have needed. */
 typedef struct Findings {
     uint32_t pairs;
-    uint32_t blurred; /* pairs whose copies are too rough to tell their distance */
     double ranks;
     float *rule_values[RULES];
     float *code_errors;
@@ -130,8 +126,6 @@ static void record(Findings *findings, const LeafQuery *query, const Anchors *an
     findings->code_errors[findings->pairs] = code_error(query, own_is_first ? own : other, score);
     findings->distances[findings->pairs++] = distance_of_score(query, score);
     findings->ranks += neighbour->rank + 1;
-    findings->blurred +=
-        neighbour->copy_error > MOST_COPY_ERROR * sqrt(gap_unit(query, anchor, score));
 }
 
 static LeafQuery query_of(const LeafModel *model, const Neighbours *neighbours, uint32_t number) {
@@ -245,7 +239,7 @@ void calibrate(const LeafModel *model, Neighbours *neighbours, uint32_t rows) {
     for (int thinness = 0; thinness < THINNINGS; thinness++) {
         Findings *found = &findings[thinness];
 
-        if (found->pairs < LEAST_PAIRS || found->blurred > found->pairs / 50)
+        if (found->pairs < LEAST_PAIRS)
             return;
         floats_sort(found->distances, found->pairs);
         calibration->mark_distances[thinness] = found->distances[found->pairs / 2];

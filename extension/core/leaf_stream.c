@@ -60,8 +60,8 @@ struct LeafStream {
     uint32_t rows_taken;
     bool undefined_opened;
 
-    uint32_t emitted;
-    float first_score; /* of the first row emitted */
+    uint32_t passed;
+    float first_score; /* of the first row passed */
 
     /* For RULE_GAP: the open leaves that come after the anchor, and the rows up to it. */
     KeyHeap later_leaves;
@@ -235,7 +235,7 @@ static void open_best_leaves(LeafStream *stream, float limit, uint32_t most) {
 static float leaf_limit(LeafStream *stream, float score) {
     if (stream->rule != RULE_GAP || score == FLT_MAX)
         return score;
-    while (stream->anchored_rows <= stream->emitted) {
+    while (stream->anchored_rows <= stream->passed) {
         HeapItem anchor;
 
         if (stream->later_leaves.count == 0)
@@ -252,8 +252,8 @@ static float leaf_limit(LeafStream *stream, float score) {
 
 /* The number of rows within a score grows about exponentially with it. */
 static float looking_ahead(const LeafStream *stream, float score) {
-    int doublings = 32 - __builtin_clz(stream->emitted | 1);
-    float covered = stream->emitted > 0 ? GREATER(score - stream->first_score, 0) : 0;
+    int doublings = 32 - __builtin_clz(stream->passed | 1);
+    float covered = stream->passed > 0 ? GREATER(score - stream->first_score, 0) : 0;
 
     return GREATER(LESSER(score + LOOKAHEAD * covered / (float)doublings, stream->radius), score);
 }
@@ -319,7 +319,7 @@ RowList leaf_stream_next(LeafStream *stream, double distance) {
     return (RowList){pool->band_count, pool->band_values};
 }
 
-void leaf_stream_count_emitted(LeafStream *stream, double distance) {
-    if (stream->emitted++ == 0)
+void leaf_stream_count_passed(LeafStream *stream, double distance) {
+    if (stream->passed++ == 0)
         stream->first_score = score_limit(stream, distance);
 }

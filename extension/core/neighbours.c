@@ -22,7 +22,7 @@ typedef struct Thinning {
     float *ceilings;
     Choice *nearest; /* in no order; `word` says whether the place is taken */
     CodedRow *nearest_coded;
-    float *nearest_errors; /* of their 8-bit copies; negative for a copy of the query itself */
+    bool *is_query; /* or a duplicate of it */
 } Thinning;
 
 struct Neighbours {
@@ -90,7 +90,7 @@ Neighbours *neighbours_create(const Trained *trained, size_t memory_bytes) {
                                .ceilings = floats_alloc(queries),
                                .nearest = host_alloc(queries * NEIGHBOURS * sizeof(Choice)),
                                .nearest_coded = host_alloc(queries * NEIGHBOURS * coded_bytes),
-                               .nearest_errors = floats_alloc(queries * NEIGHBOURS)};
+                               .is_query = host_alloc(queries * NEIGHBOURS * sizeof(bool))};
         for (size_t i = 0; i < queries * NEIGHBOURS; i++) {
             thinning->nearest[i] = (Choice){NO_WORD, FLT_MAX};
             thinning->ceilings[i / NEIGHBOURS] = FLT_MAX;
@@ -117,14 +117,13 @@ static void keep_if_nearer(Neighbours *neighbours, Thinning *thinning, size_t qu
     uint32_t dimensions = neighbours->dimensions;
     const ByteVector *row = byte_vector_at(thinning->rows, dimensions, choice.word);
     size_t place = farthest_place(thinning, query);
-    bool is_query;
 
     if (choice.loss >= thinning->nearest[place].loss)
         return;
-    is_query = memcmp((const char *)row, byte_vector_at(neighbours->queries, dimensions, query),
-                      byte_vector_size(dimensions)) == 0;
+    thinning->is_query[place] =
+        memcmp((const char *)row, byte_vector_at(neighbours->queries, dimensions, query),
+               byte_vector_size(dimensions)) == 0;
     thinning->nearest[place] = choice;
-    thinning->nearest_errors[place] = is_query ? -1 : row->error;
     memcpy(coded_at(neighbours, thinning->nearest_coded, place),
            coded_at(neighbours, thinning->coded, choice.word), neighbours->coded_bytes);
     /* Just below, or every duplicate of the farthest would be evaluated. */
@@ -199,9 +198,8 @@ uint32_t neighbours_list(const Neighbours *neighbours, uint32_t query, Thinness 
     uint32_t count = 0;
 
     for (size_t place = first; place < first + NEIGHBOURS; place++)
-        if (thinning->nearest[place].word != NO_WORD && thinning->nearest_errors[place] >= 0)
+        if (thinning->nearest[place].word != NO_WORD && !thinning->is_query[place])
             list[count++] = (Neighbour){thinning->one_in / 2, thinning->nearest[place].loss,
-                                        thinning->nearest_errors[place],
                                         coded_at(neighbours, thinning->nearest_coded, place)};
     for (uint32_t i = 0; i < count; i++)
         for (uint32_t other = 0; other < count; other++)

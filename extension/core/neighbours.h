@@ -21,7 +21,6 @@ typedef enum Thinness {
 typedef struct Neighbour {
     uint32_t rank; /* among all rows, roughly, from 0 */
     float score;
-    float copy_error;
     const CodedRow *coded; /* header->copies of them */
 } Neighbour;
 

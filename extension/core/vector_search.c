@@ -248,11 +248,25 @@ static bool is_close_call(const VectorSearch *search) {
             key_heap_count_below(&search->waiting, first->upper, passable + 2) > passable + 1);
 }
 
+/*
+ * A stream is calibrated on the copies, and must know how far down their order it is. Where copies
+ * are rough, many more rows are settled than emitted, so a row counts as soon as either happens.
+ */
+static void count_passed(VectorSearch *search, HeapItem item) {
+    PartSearch *state = &search->parts[item.part];
+
+    if (state->stream != NULL && isfinite(item.upper))
+        leaf_stream_count_passed(state->stream, item.upper);
+    if (search->request.miss_rate > 0)
+        state->cleared = NAN;
+}
+
 static void settle_first(VectorSearch *search) {
     const VectorSource *source = &search->source;
     HeapItem first = search->waiting.items[0];
     double distance;
 
+    count_passed(search, first);
     if (source->true_distance(source->context, source->parts[first.part].handle, first.row,
                               &distance)) {
         first.key = first.upper = ordered_distance(distance);
@@ -317,10 +331,8 @@ bool vector_search_next(VectorSearch *search, bool optional, HeapItem *found) {
         may_repeat = search->restarted || must_finish_exactly(search);
     } while (may_repeat && !row_set_add(&state->emitted, found->row));
     search->emitted++;
-    if (state->stream != NULL)
-        leaf_stream_count_emitted(state->stream, found->upper);
-    if (search->request.miss_rate > 0)
-        state->cleared = NAN;
+    if (found->key < found->upper)
+        count_passed(search, *found);
     return true;
 }
 

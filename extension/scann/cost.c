@@ -20,6 +20,9 @@
 /* Fetching and sorting fewer rows is faster than ranking them, unless their vectors are toasted. */
 #define FEWEST_LISTED_ROWS 90
 
+#define HEAP_ROW_NS 600.0
+#define SAMPLED_LEAVES 16
+
 static double copy_ns(uint32 dimensions) {
     return 15 + 0.04 * dimensions;
 }
@@ -47,6 +50,18 @@ static double matching_rows(const Part *part, const Calibration *calibration,
     return Min(rows_within(calibration, search->radius), part->rows);
 }
 
+/* Whether the 8-bit copies' errors match the rows' spread, so that every row is a close call. */
+static bool is_blurred(const LeafModel *model) {
+    uint32 leaves = Min(model->header->leaf_count, SAMPLED_LEAVES), blurred = 0;
+
+    for (uint32 i = 0; i < leaves; i++) {
+        const ByteVector *centroid = byte_vector_at(model->centroids, model->header->dimensions, i);
+
+        blurred += model->leaves[i].largest_error > 0.8F * sqrtf(centroid->squared_norm);
+    }
+    return blurred > leaves / 2;
+}
+
 SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *part,
                               const PlannedSearch *search) {
     LeafModel model;
@@ -61,6 +76,8 @@ SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *p
     if (header == NULL)
         return (SearchEstimate){rows, first_ns, first_ns + rows * rescoring_ns(0)};
     first_ns = SETUP_NS + header->leaf_count * copy_ns(part->width);
+    if (is_blurred(&model))
+        first_ns += part->rows * HEAP_ROW_NS;
     if (search->relaxed && header->calibration.rule != RULE_EXACT)
         return (SearchEstimate){
             rows, first_ns + header->calibration.probed_share * header->copies * codes_ns,
