@@ -60,6 +60,7 @@ _FLAGS = (
     "-fvisibility=hidden",
     "-D_GNU_SOURCE",
     "-Wall",
+    "-Werror=implicit-function-declaration",  # or the library would build, and then fail to load
 )
 
 
