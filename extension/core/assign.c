@@ -22,7 +22,7 @@
 #include "core/panels.h"
 
 /* Rows multiplied at a time. Float panels are larger, and need more rows to repay their reading. */
-#define PRUNED_BATCH (4 * TILE_ROWS)
+#define PRUNED_BATCH (2 * TILE_ROWS)
 #define EXHAUSTIVE_BATCH (8 * TILE_ROWS)
 
 #define LOSS_ROUNDING 0x1p-19F

@@ -9,6 +9,8 @@
 #include <math.h>
 #include <string.h>
 
+#define PANELS_AT_ONCE 64
+
 ALWAYS_INLINE int32_t load_four(const uint8_t *codes) {
     int32_t four;
 

@@ -165,19 +165,32 @@ TARGET static void AT_LEVEL(coarse_products)(const uint8_t *rows, uint32_t row_c
         AT_LEVEL(coarse_bounds)(rows, row_count, words->length, *words, *bounding, results);
 }
 
+/* Few panels have a find, at no pattern. So they are listed first, without a branch. */
 TARGET static uint32_t AT_LEVEL(find_at_most)(const float *values, uint32_t count, float limit,
                                               uint32_t *places) {
     uint32_t found = 0;
 
-    for (size_t first = 0; first < count; first += PANEL_WORDS) {
-        uint32_t mask = 0;
+    for (size_t first = 0; first < count;) {
+        uint32_t masks[PANELS_AT_ONCE], starts[PANELS_AT_ONCE], listed = 0;
+
+        for (; first < count && listed < PANELS_AT_ONCE; first += PANEL_WORDS) {
+            uint32_t mask = 0;
 
 #pragma GCC unroll 4
-        for (size_t at = 0; at < PANEL_WORDS; at += LANES)
-            mask |= AT_LEVEL(at_most)(AT_LEVEL(load)(values + first + at), AT_LEVEL(all)(limit))
-                    << at;
-        for (; mask != 0; mask &= mask - 1)
-            places[found++] = first + __builtin_ctz(mask);
+            for (size_t at = 0; at < PANEL_WORDS; at += LANES)
+                mask |= AT_LEVEL(at_most)(AT_LEVEL(load)(values + first + at), AT_LEVEL(all)(limit))
+                        << at;
+            masks[listed] = mask;
+            starts[listed] = first;
+            listed += mask != 0;
+        }
+        for (uint32_t i = 0; i < listed; i++) {
+            uint32_t mask = masks[i];
+
+            do
+                places[found++] = starts[i] + __builtin_ctz(mask);
+            while ((mask &= mask - 1) != 0);
+        }
     }
     return found;
 }
