@@ -134,7 +134,7 @@ CLONED_WIDE void key_pool_take(KeyPool *pool, float limit, uint32_t most) {
     uint32_t span = in_whole_groups(pool->used);
     uint32_t groups = kernels->find_at_most(pool->minima, span, limit, pool->listed);
 
-    if (groups > 2 * most) {
+    if (groups > most) {
         limit = tighten(pool->minima, span, pool->least, limit, most);
         groups = kernels->find_at_most(pool->minima, span, limit, pool->listed);
     }
