@@ -74,7 +74,8 @@ class Workload:
         distance = self.subject.distance(self.subject.literal(self._literals[0]))
         query = f"SELECT id, source FROM items ORDER BY {distance}"
         with db.transaction():
-            plan, rows = results_of(db, [BY_INDEX, f"EXPLAIN {query}", query])
+            in_order = f"{BY_INDEX}; SET LOCAL enable_bitmapscan = off"
+            plan, rows = results_of(db, [in_order, f"EXPLAIN {query}", query])
         assert "items_idx" in plan[0][0]
         assert len(rows) == len(dict(rows)), "a row came back twice"
         return dict(rows)
