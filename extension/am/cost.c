@@ -182,6 +182,5 @@ Cost listed_rows_cost(Relation index, double rows) {
     if (method == NULL || method->listed_ns == NULL)
         return INFINITY;
     meta_read(index, &meta);
-    return method->listed_ns(meta.width & ~WIDTH_IN_DOUBT, rows) / NS_PER_OPERATOR *
-           cpu_operator_cost;
+    return method->listed_ns(meta_key_width(&meta), rows) / NS_PER_OPERATOR * cpu_operator_cost;
 }

@@ -57,7 +57,7 @@ static bool has_bounds(const Path *path) {
     meta_read(index, &meta);
     bounds = operator_class_of(index)->method->bound_match != NULL;
     index_close(index, NoLock);
-    return bounds && meta.width >= TOASTED_DIMENSIONS;
+    return bounds && meta_key_width(&meta) >= TOASTED_DIMENSIONS;
 }
 
 /* The place in `target` of the only sort key, or -1 if anything else needs its value. */

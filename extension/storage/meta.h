@@ -66,6 +66,10 @@ static inline Meta *page_meta(Page page) {
     return (Meta *)page_payload(page);
 }
 
+static inline uint32 meta_key_width(const Meta *meta) {
+    return meta->width & ~WIDTH_IN_DOUBT;
+}
+
 /* Rows without a tombstone, in segments and in the tail. */
 static inline int64 meta_live_rows(const Meta *meta) {
     int64 rows = meta->tail.rows;
