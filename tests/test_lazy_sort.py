@@ -50,10 +50,10 @@ def test_rows_come_in_the_order_of_the_operators_values(db, metric):
         assert_same_as_sorted(db, shape, items.distance(query))
 
 
-def test_filters_offsets_and_select_lists(db, items):
+def test_filters_and_select_lists(db, items):
     db.execute("CREATE INDEX ON items (tenant)")
     for shape in [
-        "SELECT id, tenant, v::text {also} FROM items ORDER BY {d} LIMIT 10 OFFSET 25",
+        "SELECT id, tenant, v::text {also} FROM items ORDER BY {d} LIMIT 10",
         "SELECT id, 1 - {d}, 0::float8, (SELECT id + 1) {also} FROM items ORDER BY {d} LIMIT 10",
         "SELECT id {also} FROM items WHERE tenant = 3 ORDER BY {d} LIMIT 10",
         "SELECT id {also} FROM items WHERE now() > 'epoch' AND id % 2 = 0 ORDER BY {d} LIMIT 10",
@@ -69,6 +69,7 @@ def test_filters_offsets_and_select_lists(db, items):
 def test_other_shapes_keep_the_ordinary_sort(db, items):
     for shape in [
         "SELECT id FROM items ORDER BY {d} LIMIT 101",
+        "SELECT id FROM items ORDER BY {d} LIMIT 10 OFFSET 25",
         "SELECT id FROM items ORDER BY {d} LIMIT (SELECT 10)",
         "SELECT id FROM items ORDER BY {d}, id LIMIT 10",
         "SELECT id FROM items ORDER BY {d} LIMIT 10 FOR UPDATE",
@@ -87,8 +88,21 @@ def test_extreme_undefined_and_missing_distances_come_in_order(db):
     for query in vectors[:4]:
         assert_same_as_sorted(db, shape, items.distance(query))
     assert_same_as_sorted(db, shape, "(v <=> (SELECT NULL::vector))")
-    with pytest.raises(psycopg.DataError, match="different vector dimensions"):
-        db.execute("SELECT id FROM items ORDER BY v <=> '[1,2]' LIMIT 1")
+    for limit in ("LIMIT 1", "LIMIT 1 OFFSET 100"):
+        with pytest.raises(psycopg.DataError, match="different vector dimensions"):
+            db.execute(f"SELECT id FROM items ORDER BY v <=> '[1,2]' {limit}")
+
+
+@pytest.mark.parametrize("column_type", ["real", "float8"])
+def test_column_that_is_equated_with_the_distance_gives_the_order(db, column_type):
+    whole_numbers = np.random.default_rng(5).integers(100, size=(600, DIMENSIONS))
+    items = make_items(db, whole_numbers.astype(np.float32), "ip")
+    distance = items.distance(items.vectors[0])
+    db.execute(f"ALTER TABLE items ADD score {column_type}; UPDATE items SET score = {distance}")
+    query = f"SELECT id FROM items WHERE score = {distance} ORDER BY score LIMIT 20"
+    score_of = dict(db.execute("SELECT id, score FROM items").fetchall())
+    scores = [score_of[id] for (id,) in by_forced_index(db, query)]
+    assert len(scores) == 20 and scores == sorted(scores)
 
 
 def test_rescans_cursors_and_workers(db, items):

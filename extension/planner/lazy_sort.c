@@ -9,6 +9,7 @@
 #include "access/genam.h"
 #include "catalog/pg_type_d.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/tlist.h"
@@ -35,10 +36,12 @@ static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, Lis
 
 static const CustomPathMethods path_methods = {"pgsieve sort", make_plan};
 
+/* Rows that an OFFSET skips would never reach the operator, which may have to refuse them. */
 static bool has_few_rows(const LimitPath *limit) {
     const Const *count = (Const *)limit->limitCount;
 
-    return IsA(count, Const) && DatumGetInt64(count->constvalue) <= MOST_ROWS;
+    return limit->limitOffset == NULL && IsA(count, Const) &&
+           DatumGetInt64(count->constvalue) <= MOST_ROWS;
 }
 
 /* Whether each row of the path is the one that a scan with bounds on long keys returned last. */
@@ -68,7 +71,11 @@ static int unread_key(const PlannerInfo *root, const PathTarget *target) {
     if (list_length(query->sortClause) != 1 || query->rowMarks != NIL)
         return -1;
     key = get_sortgroupclause_tle(linitial(query->sortClause), root->processed_tlist);
-    for (int i = 0; i < list_length(target->exprs) && key->resjunk; i++)
+
+    /* The key may be a column of another type that a condition equates with the distance. */
+    if (!key->resjunk || exprType((Node *)key->expr) != FLOAT8OID)
+        return -1;
+    for (int i = 0; i < list_length(target->exprs); i++)
         if (get_pathtarget_sortgroupref(target, i) == key->ressortgroupref)
             return i;
     return -1;
