@@ -8,8 +8,6 @@
 
 #include <math.h>
 
-#include "utils/memutils.h"
-
 #include "storage/locks.h"
 #include "storage/rewrite.h"
 
@@ -25,44 +23,6 @@
 /* While a merge runs, inserts seal the tail once it is this many times its usual length. */
 #define OVERFLOWING_TAILS 64
 #define SEGMENTS_TO_DOUBLE_THAT 32
-
-/* Takes the tail lock, which a holder of the maintenance lock gives up only while it merges. */
-static bool begin_work(Maintenance *work, Relation index, Relation heap,
-                       const SegmentFormat *format, bool wait) {
-    if (!lock_index_part(index, TAIL_LOCK, wait))
-        return false;
-    *work = (Maintenance){index, heap, format, CurrentMemoryContext};
-    work->scratch =
-        AllocSetContextCreate(work->outer, "pgsieve maintenance", ALLOCSET_DEFAULT_SIZES);
-    MemoryContextSwitchTo(work->scratch);
-    return true;
-}
-
-static void end_work(Maintenance *work) {
-    MemoryContextSwitchTo(work->outer);
-    MemoryContextDelete(work->scratch);
-    unlock_index_part(work->index, TAIL_LOCK);
-}
-
-bool maintenance_begin(Maintenance *work, Relation index, Relation heap,
-                       const SegmentFormat *format, bool wait) {
-    if (!lock_index_part(index, MAINTENANCE_LOCK, wait))
-        return false;
-    if (begin_work(work, index, heap, format, wait))
-        return true;
-    unlock_index_part(index, MAINTENANCE_LOCK);
-    return false;
-}
-
-void maintenance_end(Maintenance *work) {
-    end_work(work);
-    unlock_index_part(work->index, MAINTENANCE_LOCK);
-}
-
-View *maintenance_view(Maintenance *work) {
-    MemoryContextReset(work->scratch);
-    return view_open(work->index, work->format);
-}
 
 typedef struct Copying {
     Rewrite *rewrite;
@@ -210,12 +170,12 @@ static void seal_beside_merge(Relation index, Relation heap, const SegmentFormat
 
     meta_read(index, &meta);
     if (!tail_overflows(&meta, format) || meta.segment_count >= INSERT_SEGMENT_LIMIT ||
-        !begin_work(&work, index, heap, format, false))
+        !tail_work_begin(&work, index, heap, format, false))
         return;
     view = maintenance_view(&work);
     if (tail_overflows(&view->meta, format) && view->part_count <= INSERT_SEGMENT_LIMIT)
         seal(view, (Copying){rewrite_begin(index, NULL, format, space_past_end(index))});
-    end_work(&work);
+    tail_work_end(&work);
 }
 
 void merge_after_insert(Relation index, Relation heap, const SegmentFormat *format) {

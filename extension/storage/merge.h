@@ -4,26 +4,9 @@
 #ifndef PGSIEVE_STORAGE_MERGE_H
 #define PGSIEVE_STORAGE_MERGE_H
 
-#include "storage/view.h"
+#include "storage/maintenance.h"
 
 #include "access/genam.h"
-
-/* A holder of the maintenance lock, which serialises merges and vacuum, and of the tail lock. */
-typedef struct Maintenance {
-    Relation index;
-    Relation heap;
-    const SegmentFormat *format;
-    MemoryContext outer;
-    MemoryContext scratch; /* current until maintenance_end */
-} Maintenance;
-
-/* Returns false if the lock is taken and `wait` is not set. */
-bool maintenance_begin(Maintenance *work, Relation index, Relation heap,
-                       const SegmentFormat *format, bool wait);
-void maintenance_end(Maintenance *work);
-
-/* Frees the scratch memory, earlier views included, and looks at the index afresh. */
-View *maintenance_view(Maintenance *work);
 
 /* Seals the whole tail, without the rows that `is_dead`, if given, says are dead. */
 void seal_tail(Maintenance *work, IndexBulkDeleteCallback is_dead, void *context);

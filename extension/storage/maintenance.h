@@ -1,0 +1,31 @@
+/*
+ * maintenance.h: the right to change an index's segments.
+ */
+#ifndef PGSIEVE_STORAGE_MAINTENANCE_H
+#define PGSIEVE_STORAGE_MAINTENANCE_H
+
+#include "storage/view.h"
+
+/* A holder of the maintenance lock, which serialises merges and vacuum, and of the tail lock. */
+typedef struct Maintenance {
+    Relation index;
+    Relation heap;
+    const SegmentFormat *format;
+    MemoryContext outer;
+    MemoryContext scratch; /* current until maintenance_end */
+} Maintenance;
+
+/* Returns false if the lock is taken and `wait` is not set. */
+bool maintenance_begin(Maintenance *work, Relation index, Relation heap,
+                       const SegmentFormat *format, bool wait);
+void maintenance_end(Maintenance *work);
+
+/* The same with the tail lock alone, which can be had beside a merge. */
+bool tail_work_begin(Maintenance *work, Relation index, Relation heap, const SegmentFormat *format,
+                     bool wait);
+void tail_work_end(Maintenance *work);
+
+/* Frees the scratch memory, earlier views included, and looks at the index afresh. */
+View *maintenance_view(Maintenance *work);
+
+#endif
