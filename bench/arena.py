@@ -5,7 +5,7 @@ from functools import partial
 
 from bench.harness import Session, seconds
 from bench.shapes import base_and_queries
-from bench.tables import ItemTable, Kind, Search
+from bench.tables import FINGERPRINTS, ItemTable, Kind, Search
 
 QUERIES = 100
 TENANTS = 100
@@ -30,9 +30,11 @@ class Arena(ItemTable):
         self, session: Session, kind: Kind, shape: str, rows: int, width: int = 128, parts: int = 0
     ) -> None:
         super().__init__(session, f"{kind.name}_{shape}_{rows}_{width}_{parts}", kind)
-        self.referee = session
+        self.referee, self.rows = session, rows
         self.title = f"{kind.name} of {width:,}, {shape}, {rows:,} rows"
         self.peers = ["hnsw", "ivfflat"] if rows <= 100_000 else ["ivfflat"]
+        if kind is FINGERPRINTS:
+            self.peers.remove("ivfflat")  # which lacks that distance
         base, self.queries = map(kind.values, base_and_queries(shape, rows, width, QUERIES))
         self.parameters = [kind.parameter(query) for query in self.queries]
         self.fill_once(base, TENANTS, parts=parts)

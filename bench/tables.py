@@ -26,6 +26,7 @@ class Kind:
 
 
 CODES = Kind("codes", "bit", "<~>", "bit_hamming_ops", "mih", "hamming", Bit)
+FINGERPRINTS = Kind("jaccard", "bit", "<%%>", "bit_jaccard_ops", "mih", "jaccard", Bit)
 VECTORS = Kind("vectors", "vector", "<->", "vector_l2_ops", "scann", "l2", Vector)
 
 

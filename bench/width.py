@@ -3,10 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from bench.arena import Arena, Distances, Runner, contest
-from bench.harness import Session, named
+import numpy as np
+
+from bench.arena import QUERIES, Arena, Distances, Runner, contest
+from bench.harness import Session, named, seconds
 from bench.shapes import SHAPES
-from bench.tables import CODES, VECTORS, Kind, Search
+from bench.tables import CODES, FINGERPRINTS, VECTORS, Kind, Search
 
 USUAL_ROWS = 100_000
 MANY_ROWS = 3_000_000
@@ -67,6 +69,45 @@ def ways(session: Session, kind: Kind) -> None:
         contest(arena, "AVX2 alone", **{"pgsieve.kernel": "avx2"})
 
 
+def jaccard(session: Session) -> None:
+    shape(session, FINGERPRINTS, "clustered")
+
+
+def compare_condition(arena: Arena, work: str, method: str, ours: str, plain: str) -> None:
+    """pgvector answers a condition in full only by a sequential scan, which gets few queries."""
+
+    def ids(condition: str, count: int) -> list[list[tuple[int]]]:
+        query = f"SELECT id FROM items WHERE {condition}"
+        return [sorted(arena.session.fetch(query, [one])) for one in arena.parameters[:count]]
+
+    def time_of(condition: str, count: int) -> float:
+        return min(seconds(partial(ids, condition, count)) for _ in range(3)) / count
+
+    arena.use(method)
+    found, our_time = ids(ours, 3), time_of(ours, QUERIES if arena.rows < MANY_ROWS else 20)
+    arena.use("btree")
+    if found != ids(plain, 3):
+        raise RuntimeError("an index and a sequential scan disagree")
+    peers = {"no vector index": time_of(plain, 3 if arena.rows > 1000 else QUERIES)}
+    arena.referee.compare(f"{arena.title}, {work}, recall 1.00", our_time, peers, 1)
+
+
+def conditions(session: Session, kind: Kind) -> None:
+    """The radius is the usual distance of the tenth nearest row."""
+    sizes = [(name, rows) for name in SHAPES for rows in (1000, USUAL_ROWS)]
+    for name, rows in [*sizes, ("clustered", MANY_ROWS)]:
+        arena = Arena(session, kind, name, rows)
+        arena.use(kind.method)
+        radius = float(np.float32(np.median([row[-1] for row in arena.one_by_one(Search(), 20)])))
+        within = f"v {kind.operator} %b <= {radius}"
+        compare_condition(arena, "radius", kind.method, within, within)
+        if kind is VECTORS:
+            sphere = f"hypersphere(v, {radius})"
+            arena.db.execute(f"CREATE INDEX spheres ON items USING rbv ({sphere})")
+            compare_condition(arena, "radius, by rbv", "rbv", f"{sphere} @> %b", within)
+            arena.db.execute("DROP INDEX spheres")
+
+
 def partitions(session: Session, kind: Kind) -> None:
     contest(Arena(session, kind, "clustered", USUAL_ROWS, parts=16), "16 partitions")
 
@@ -86,14 +127,14 @@ def large(session: Session, kind: Kind) -> None:
             contest(arena, "shared_buffers 128 MB")
 
 
-CASES = [
+CASES = [jaccard] + [
     case
     for kind in (CODES, VECTORS)
     for case in (
         *(named(f"{kind.name}_{name}", shape, kind=kind, name=name) for name in SHAPES),
         *(
             named(f"{kind.name}_{r.__name__}", r, kind=kind)
-            for r in (ways, partitions, wide, large)
+            for r in (ways, conditions, partitions, wide, large)
         ),
     )
 ]
