@@ -57,8 +57,9 @@ static bool has_bounds(const Path *path) {
     if (!IsA(path, IndexPath))
         return false;
     index = index_open(((IndexPath *)path)->indexinfo->indexoid, NoLock);
-    meta_read(index, &meta);
     bounds = operator_class_of(index)->method->bound_match != NULL;
+    if (bounds)
+        meta_read(index, &meta);
     index_close(index, NoLock);
     return bounds && meta_key_width(&meta) >= TOASTED_DIMENSIONS;
 }

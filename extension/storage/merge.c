@@ -146,12 +146,12 @@ static bool is_worn_or_rivalled(const View *view, const SegmentInfo *leader, int
  * insert seals beside a merge of so crowded an index, so no dead row escapes `is_dead`.
  */
 void seal_tail(Maintenance *work, IndexBulkDeleteCallback is_dead, void *context) {
-    const View *view;
+    const View *view = maintenance_view(work);
 
-    while (maintenance_view(work)->part_count > MAX_SEGMENTS &&
-           merge_once(work, is_no_larger, is_worn_or_rivalled))
-        continue;
-    view = maintenance_view(work);
+    for (bool merged = true; merged && view->part_count > MAX_SEGMENTS;) {
+        merged = merge_once(work, is_no_larger, is_worn_or_rivalled);
+        view = maintenance_view(work);
+    }
     if (view->meta.tail.rows > 0)
         seal(view, (Copying){begin_rewrite(work), is_dead, context});
 }
