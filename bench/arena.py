@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from bench.harness import Session, seconds
+from bench.harness import Session, fastest_of_three
 from bench.shapes import base_and_queries
 from bench.tables import FINGERPRINTS, ItemTable, Kind, Search
 
@@ -100,7 +100,7 @@ def contest(
     count = QUERIES if search.k < 1000 else 20
 
     def time_of(runner: Runner, queries: int) -> float:
-        return min(seconds(partial(runner, arena, search, queries)) for _ in range(3)) / queries
+        return fastest_of_three(partial(runner, arena, search, queries)) / queries
 
     arena.use(arena.kind.method, **{"pgsieve.recall": 1})
     truth = arena.one_by_one(search, count)

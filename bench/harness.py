@@ -28,6 +28,10 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
+def fastest_of_three(work: Work) -> float:
+    return min(seconds(work) for _ in range(3))
+
+
 def race(contenders: Mapping[str, Work], rounds: int = 5) -> dict[str, float]:
     """Each contender's median time. They take turns, after a warm-up, so noise falls on all."""
     times: dict[str, list[float]] = {name: [] for name in contenders}

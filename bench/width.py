@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from bench.arena import QUERIES, Arena, Distances, Runner, contest
-from bench.harness import Session, named, seconds
+from bench.harness import Session, fastest_of_three, named
 from bench.shapes import SHAPES
 from bench.tables import CODES, FINGERPRINTS, VECTORS, Kind, Search
 
@@ -81,7 +81,7 @@ def compare_condition(arena: Arena, work: str, method: str, ours: str, plain: st
         return [sorted(arena.session.fetch(query, [one])) for one in arena.parameters[:count]]
 
     def time_of(condition: str, count: int) -> float:
-        return min(seconds(partial(ids, condition, count)) for _ in range(3)) / count
+        return fastest_of_three(partial(ids, condition, count)) / count
 
     arena.use(method)
     found, our_time = ids(ours, 3), time_of(ours, QUERIES if arena.rows < MANY_ROWS else 20)
