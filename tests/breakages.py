@@ -39,6 +39,12 @@ BREAKAGES = {
         "space_survey(index)",
         "test_races.py -k long_merge",
     ),
+    "refuse a width on the word of one view": (
+        "am/width.c",
+        r"ItemPointerIsValid\(&suspect\) && .*live_row\)\)",
+        "true)",
+        "test_races.py -k new_tenant",
+    ),
     "skip the WAL record of a segment page": (
         "storage/page.c",
         r"if \(RelationNeedsWAL\(index\) \|\| ",

@@ -239,8 +239,10 @@ def test_new_tenant_of_a_dead_rows_slot_is_not_taken_for_the_old_length(start_fa
     for nth in range(1, faults.count_events(first, Event.READ, partial(insert, first)) + 1):
         reset()
         with faults.paused(first, Event.READ, nth, partial(insert, first)) as meanwhile:
-            if meanwhile(db, second, partial(second.execute, "VACUUM (TRUNCATE off) t")):
+            vacuumed = meanwhile(db, second, partial(second.execute, "VACUUM (TRUNCATE off) t"))
+            if vacuumed:
                 meanwhile(db, second, partial(insert, second))
+        assert column(db, "SELECT code FROM t") == [b"ab"] * (1 + vacuumed)
 
 
 @for_each_method
