@@ -25,7 +25,7 @@ BlockList block_list_write(Relation index, uint64 id, const BlockNumber *blocks,
     for (uint32 page = 0; page < pages; page++) {
         BlockNumber next = page + 1 < pages ? chain[page + 1] : InvalidBlockNumber;
 
-        page_write(index, page_claim(index, chain[page]),
+        page_write(index, page_claim(index, chain[page], NULL),
                    (PageStamp){id, FIRST_ORDINAL + page, next},
                    blocks + (size_t)page * NUMBERS_PER_PAGE, bytes_on_page(count, page));
     }

@@ -31,8 +31,8 @@ void page_init(Page page, PageStamp stamp) {
     page_set_used(page, 0);
 }
 
-Buffer page_claim(Relation index, BlockNumber block) {
-    return ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_ZERO_AND_LOCK, NULL);
+Buffer page_claim(Relation index, BlockNumber block, BufferAccessStrategy ring) {
+    return ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_ZERO_AND_LOCK, ring);
 }
 
 void page_write(Relation index, Buffer buffer, PageStamp stamp, const void *payload, size_t bytes) {

@@ -42,7 +42,7 @@ uint64 new_owner_id(void);
 void page_init(Page page, PageStamp stamp);
 
 /* Pins and exclusively locks a free block without reading it. */
-Buffer page_claim(Relation index, BlockNumber block);
+Buffer page_claim(Relation index, BlockNumber block, BufferAccessStrategy ring);
 
 /* Fills and logs an exclusively locked page that nothing points to yet, and releases it. */
 void page_write(Relation index, Buffer buffer, PageStamp stamp, const void *payload, size_t bytes);

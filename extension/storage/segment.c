@@ -85,7 +85,10 @@ Buffer segment_lock_page(const Segment *segment, uint32 page, int lock_mode) {
     Relation index = segment->index;
     SegmentPage *known = find_page(segment, page);
 
-    known->last_seen_in = read_recent_buffer(index, known->block, known->last_seen_in);
+    known->last_seen_in =
+        unlikely(segment->ring != NULL)
+            ? ReadBufferExtended(index, MAIN_FORKNUM, known->block, RBM_NORMAL, segment->ring)
+            : read_recent_buffer(index, known->block, known->last_seen_in);
     if (lock_mode != BUFFER_LOCK_UNLOCK)
         LockBuffer(known->last_seen_in, lock_mode);
     page_check(index, known->last_seen_in, segment->info.pages.id, page);

@@ -39,6 +39,7 @@ typedef struct Segment {
     SegmentInfo info;
     SegmentCache *cache;
     Work *work;
+    BufferAccessStrategy ring; /* for a merge, which must not evict what searches need */
 } Segment;
 
 typedef struct ItemRun {

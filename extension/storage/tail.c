@@ -26,7 +26,7 @@ static void add_page(Relation index, Buffer meta_buffer) {
     Buffer last =
         page_read(index, tail->last_block, BUFFER_LOCK_EXCLUSIVE, tail->id, tail->last_ordinal);
     Buffer added = meta->spare_count > 0
-                       ? page_claim(index, meta->spare[--meta->spare_count])
+                       ? page_claim(index, meta->spare[--meta->spare_count], NULL)
                        : ExtendBufferedRel(BMR_REL(index), MAIN_FORKNUM, NULL, EB_LOCK_FIRST);
 
     tail->last_block = BufferGetBlockNumber(added);

@@ -48,7 +48,7 @@ static void write_page(ArrayWriter *writer, const char *payload, size_t bytes) {
     SegmentWriter *segment = writer->segment;
     BlockNumber block = space_take(segment->space);
 
-    page_write(segment->index, page_claim(segment->index, block),
+    page_write(segment->index, page_claim(segment->index, block, NULL),
                (PageStamp){segment->info.pages.id, writer->page, InvalidBlockNumber}, payload,
                bytes);
     segment->blocks[writer->page++] = block;
