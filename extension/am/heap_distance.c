@@ -8,6 +8,8 @@
 #include "executor/executor.h"
 #include "utils/memutils.h"
 
+#include "am/heap_prefetch.h"
+
 struct HeapDistances {
     IndexScanDesc scan;
     MemoryContext memory;
@@ -51,6 +53,8 @@ bool heap_distance(HeapDistances *distances, const Part *part, uint32 row, Datum
     if (distances->fetch == NULL)
         begin_fetching(distances);
     part_tids(part, &row, 1, &tid);
+    if (ItemPointerIsValid(&tid))
+        sample_heap_read(scan->heapRelation, &tid);
     if (ItemPointerIsValid(&tid) &&
         table_index_fetch_tuple(distances->fetch, &tid, scan->xs_snapshot, distances->slot,
                                 &call_again, NULL)) {
@@ -69,4 +73,27 @@ bool heap_distance(HeapDistances *distances, const Part *part, uint32 row, Datum
     ExecClearTuple(distances->slot);
     table_index_fetch_reset(distances->fetch);
     return !is_null;
+}
+
+void read_queued_rows_ahead(const SearchScope *scope, const QueuedRow *rows, int count) {
+    int64 pages = scope->work->pages;
+    ItemPointerData tids[MAX_MATCHES];
+    ReadAhead ahead;
+
+    Assert(count <= MAX_MATCHES);
+    if (count < 2 || !read_ahead_begin(&ahead, scope->scan->indexRelation, NULL))
+        return;
+    for (int i = 0; i < count; i++) {
+        const Part *part = &scope->parts[rows[i].part];
+        SegmentArray array = tid_array(part->rows);
+
+        if (part->segment != NULL)
+            segment_want(&ahead, part->segment, &array, rows[i].row, 1);
+    }
+    read_ahead_finish(&ahead);
+
+    for (int i = 0; i < count; i++)
+        part_tids(&scope->parts[rows[i].part], &rows[i].row, 1, &tids[i]);
+    scope->work->pages = pages; /* a search's work must not depend on what is in buffers */
+    read_heap_ahead(scope->scan->heapRelation, tids, count);
 }

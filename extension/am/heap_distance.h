@@ -8,6 +8,7 @@
 #define PGSIEVE_AM_HEAP_DISTANCE_H
 
 #include "am/method.h"
+#include "core/common/row_queue.h"
 
 typedef struct HeapDistances HeapDistances;
 
@@ -17,5 +18,8 @@ HeapDistances *heap_distances_create(const SearchScope *scope);
 /* For a row of one of the scope's parts. False if the scan's snapshot does not see it. */
 bool heap_distance(HeapDistances *distances, const Part *part, uint32 row, Datum query,
                    double *distance);
+
+/* As read_heap_ahead, for up to MAX_MATCHES rows whose TIDs have not been looked up yet. */
+void read_queued_rows_ahead(const SearchScope *scope, const QueuedRow *rows, int count);
 
 #endif

@@ -3,7 +3,7 @@
  * header, the line pointer and the row. These misses can overlap if we know the page's buffer, so
  * we note the buffers that earlier rows were in.
  *
- * Nothing here pins or writes a buffer. A note that is stale or another page's wastes a prefetch.
+ * Nothing here keeps a pin. A note that is stale or another page's wastes a prefetch.
  */
 #include "am/heap_prefetch.h"
 
@@ -30,6 +30,27 @@ void note_heap_buffer(Relation heap, const ItemPointerData *tid) {
         return;
     if (heap->rd_tableam == GetHeapamTableAmRoutine() && !RelationUsesLocalBuffers(heap))
         *note = PrefetchBuffer(heap, MAIN_FORKNUM, block).recent_buffer;
+}
+
+void sample_heap_read(Relation heap, const ItemPointerData *tid) {
+    if (heap->rd_tableam == GetHeapamTableAmRoutine())
+        read_ahead_sample(heap, ItemPointerGetBlockNumber(tid));
+}
+
+void read_heap_ahead(Relation heap, const ItemPointerData *tids, int count) {
+    ReadAhead ahead;
+
+    if (count < 2 || heap->rd_tableam != GetHeapamTableAmRoutine())
+        return;
+    if (ItemPointerIsValid(tids))
+        sample_heap_read(heap, tids);
+    if (!read_ahead_begin(&ahead, heap, NULL))
+        return;
+    for (const ItemPointerData *tid = tids; tid < tids + count; tid++)
+        if (ItemPointerIsValid(tid) &&
+            !read_ahead_add(&ahead, ItemPointerGetBlockNumber(tid), NULL))
+            break;
+    read_ahead_finish(&ahead);
 }
 
 static const ItemIdData *line_pointer(Buffer buffer, const ItemPointerData *tid) {

@@ -51,8 +51,11 @@ typedef struct ScanOpaque {
     uint64 rows_found;        /* by this search */
     uint64 finished_in_a_row; /* of the searches before it */
     bool is_searching;
+    uint64 rows_taken;    /* by the executor, since the rescan */
+    uint64 rows_expected; /* as many as it took the time before */
 
     int next_match;
+    int read_ahead_to; /* among the matches */
     Matches matches;
     ItemPointerData tids[MAX_MATCHES]; /* of the matches; invalid for dead rows */
 } ScanOpaque;
@@ -74,6 +77,8 @@ IndexScanDesc am_begin_scan(Relation index, int key_count, int order_count) {
     scan->searcher_memory =
         AllocSetContextCreate(memory, "pgsieve searcher", ALLOCSET_DEFAULT_SIZES);
     scan->query_memory = AllocSetContextCreate(memory, "pgsieve query", ALLOCSET_DEFAULT_SIZES);
+    if (last_scan_table == index->rd_index->indrelid && last_scan_work.searches > 0)
+        scan->rows_expected = last_scan_work.returned / last_scan_work.searches;
     descriptor->opaque = scan;
     ItemPointerSetInvalid(&descriptor->xs_heaptid);
 
@@ -95,6 +100,9 @@ void am_rescan(IndexScanDesc descriptor, ScanKey keys, int key_count, ScanKey or
     scan->stage = STAGE_UNSTARTED;
     scan->next_match = scan->matches.count = 0;
     scan->listed = NULL;
+    if (scan->rows_taken > 0)
+        scan->rows_expected = scan->rows_taken;
+    scan->rows_taken = 0;
 }
 
 void am_restrict_scan(IndexScanDesc descriptor, const TidList *listed) {
@@ -275,7 +283,7 @@ static void advance(IndexScanDesc descriptor, ScanOpaque *scan) {
 static bool refill(IndexScanDesc descriptor, ScanOpaque *scan) {
     MemoryContext outer = MemoryContextSwitchTo(scan->query_memory);
 
-    scan->next_match = scan->matches.count = 0;
+    scan->next_match = scan->read_ahead_to = scan->matches.count = 0;
     while (scan->matches.count == 0 && scan->stage != STAGE_DONE) {
         CHECK_FOR_INTERRUPTS();
         advance(descriptor, scan);
@@ -296,6 +304,18 @@ static ItemPointer next_tid(IndexScanDesc descriptor, ScanOpaque *scan) {
     return NULL;
 }
 
+/* Far more rows may be found than the LIMIT will take, so only the likely ones are read. */
+static void read_rows_ahead(IndexScanDesc descriptor, ScanOpaque *scan, int first) {
+    int likely =
+        scan->rows_taken < scan->rows_expected
+            ? (int)Min(scan->rows_expected - scan->rows_taken, Max(scan->rows_taken, LEAST_ROOM))
+            : next_batch_rows(scan->rows_taken);
+    int count = Min(scan->matches.count - first, likely);
+
+    read_heap_ahead(descriptor->heapRelation, scan->tids + first, count);
+    scan->read_ahead_to = first + count;
+}
+
 bool am_get_tuple(IndexScanDesc descriptor, ScanDirection direction) {
     ScanOpaque *scan = descriptor->opaque;
     ItemPointer tid;
@@ -305,6 +325,9 @@ bool am_get_tuple(IndexScanDesc descriptor, ScanDirection direction) {
     tid = next_tid(descriptor, scan);
     if (tid == NULL)
         return false;
+    if (scan->next_match > scan->read_ahead_to)
+        read_rows_ahead(descriptor, scan, scan->next_match - 1);
+    scan->rows_taken++;
     prefetch_heap_rows(descriptor, scan->tids, scan->matches.count, scan->next_match - 1);
     descriptor->xs_heaptid = *tid;
     descriptor->xs_recheck = scan->matches.recheck && !has_lossy_keys(descriptor);

@@ -5,6 +5,32 @@
 
 #include "core/common/simd.h"
 
+static pg_noinline void read_groups_ahead(const Segment *segment, const Probe *probes, int count) {
+    const Directory *directories = mih_root(segment)->directories;
+    ReadAhead ahead;
+
+    if (!read_ahead_begin(&ahead, segment->index, segment->ring))
+        return;
+    for (int i = 0; i < count; i++)
+        segment_want_cached(&ahead, segment, &directories[probes[i].table].groups,
+                            probes[i].key / BUCKETS_PER_GROUP);
+    read_ahead_finish(&ahead);
+}
+
+/* A bucket's end is nearly always on the page of its start. */
+static pg_noinline void read_starts_ahead(const Segment *segment, const Probe *probes, int count,
+                                          const ItemRun *numbers) {
+    const Directory *directories = mih_root(segment)->directories;
+    ReadAhead ahead;
+
+    if (!read_ahead_begin(&ahead, segment->index, segment->ring))
+        return;
+    for (int i = 0; i < count; i++)
+        segment_want_cached(&ahead, segment, &directories[probes[i].table].starts,
+                            numbers[i].first);
+    read_ahead_finish(&ahead);
+}
+
 /* Two passes, so that the cache misses of the second overlap. */
 SIMD_CLONES(avx2, int, mih_find_buckets,
             (const Segment *segment, const Probe *probes, int count, ItemRun *buckets),
@@ -12,6 +38,7 @@ SIMD_CLONES(avx2, int, mih_find_buckets,
     const Directory *directories = mih_root(segment)->directories;
     int empty = 0;
 
+    read_groups_ahead(segment, probes, count);
     for (int i = 0; i < count; i++) {
         const Directory *directory = &directories[probes[i].table];
         uint32 place = probes[i].key % BUCKETS_PER_GROUP;
@@ -26,6 +53,7 @@ SIMD_CLONES(avx2, int, mih_find_buckets,
         segment_prefetch_cached(segment, &directory->starts, number, sizeof(uint32));
         buckets[i] = (ItemRun){number, group.occupied >> place & 1};
     }
+    read_starts_ahead(segment, probes, count, buckets);
     for (int i = 0; i < count; i++) {
         const SegmentArray *starts = &directories[probes[i].table].starts;
         uint32 start, end;

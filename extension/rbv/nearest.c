@@ -30,6 +30,7 @@ struct Nearest {
     uint32 wanted;
     uint32 count;
     uint32 taken;
+    uint32 read_ahead_to;
 
     /* A pass keeps the rows that sort between these two, and lowers `before` as its batch fills. */
     QueuedRow after;
@@ -116,7 +117,7 @@ static void select_batch(Nearest *search) {
         pfree(search->batch);
     }
     search->batch = palloc(2 * sizeof(QueuedRow) * search->wanted);
-    search->count = search->taken = 0;
+    search->count = search->taken = search->read_ahead_to = 0;
     search->before = (QueuedRow){.key = INFINITY};
 
     while (next_zone_range(search->scope, &range)) {
@@ -140,6 +141,17 @@ static double nearest_measured(const Nearest *search) {
     return search->measured.count > 0 ? search->measured.items[0].key : INFINITY;
 }
 
+/* Each row taken is fetched from the heap, either here or by the executor. */
+static QueuedRow take_row(Nearest *search) {
+    if (search->taken == search->read_ahead_to) {
+        int count = Min((int)(search->count - search->taken), next_batch_rows(search->taken));
+
+        read_queued_rows_ahead(search->scope, search->batch + search->taken, count);
+        search->read_ahead_to += count;
+    }
+    return search->batch[search->taken++];
+}
+
 void nearest_next(Nearest *search, Matches *matches) {
     QueuedRow next;
 
@@ -151,7 +163,7 @@ void nearest_next(Nearest *search, Matches *matches) {
             select_batch(search);
             continue;
         }
-        next = search->batch[search->taken++];
+        next = take_row(search);
         if (next.upper <= Min(next_lower_bound(search), nearest_measured(search))) {
             add_match(matches, next.part, next.row);
             return;

@@ -3,6 +3,7 @@
  *
  * Finding a page costs more than reading a bucket from it. So we remember the buffer in which
  * each page was last seen, which skips the buffer table and gives an address to prefetch.
+ * Only where that fails do we look for the page's block, and for pages to read ahead.
  */
 #include "storage/segment.h"
 
@@ -32,6 +33,17 @@
 /* ReadRecentBuffer does not raise a buffer's usage count; below this we let ReadBuffer do it. */
 #define WARM_USAGE_COUNT 2
 
+/* Enough for 4 GB of segments. Pages beyond that share notes. */
+#define NOTES (1U << 19)
+
+/*
+ * The shared buffer in which a page was last seen: only a guess, which the page's stamp confirms.
+ * It is negated from when the page is read ahead until its first use.
+ */
+static Buffer notes[NOTES];
+static uint32 notes_given_out;
+
+static CopyGroup no_copies;
 static size_t copied_bytes;
 
 /* The part of a run that lies on one page. */
@@ -59,41 +71,147 @@ static void check_range(const Segment *segment, const SegmentArray *array, uint6
         report_damage(segment->index, "A segment refers to an item past the end of an array.");
 }
 
-static SegmentPage *find_page(const Segment *segment, uint32 page) {
+static inline Buffer *note_for(const Segment *segment, uint32 page) {
+    return &notes[(segment->cache->first_note + page) % NOTES];
+}
+
+static BlockNumber find_block(const Segment *segment, uint32 page) {
+    BlockNumber block;
+
     if (unlikely(page >= segment->info.pages.count))
         report_damage(segment->index, "A segment refers to a page past its end.");
-    return &segment->cache->pages[page];
+    block = block_list_get(segment->index, &segment->info.pages, segment->cache->chain, page);
+
+    /* To ReadBuffer this number would mean "extend the file". */
+    if (unlikely(block == InvalidBlockNumber))
+        report_damage(segment->index, "A segment lists an invalid block.");
+    return block;
 }
 
-static inline bool is_warm(Buffer buffer) {
-    return BufferIsLocal(buffer) ||
-           BUF_STATE_GET_USAGECOUNT(pg_atomic_read_u32(&GetBufferDescriptor(buffer - 1)->state)) >=
-               WARM_USAGE_COUNT;
+/* Without a pin the answer may be wrong. */
+static inline bool bears_stamp(const Segment *segment, uint32 page, Buffer buffer) {
+    const PageStamp *stamp = page_stamp(BufferGetPage(buffer));
+
+    return stamp->owner == segment->info.pages.id && stamp->ordinal == page;
 }
 
-/* As ReadBuffer, but skips the buffer table if the page is still in the buffer `guess`. */
-static inline Buffer read_recent_buffer(Relation relation, BlockNumber block, Buffer guess) {
-    if (guess == InvalidBuffer || !is_warm(guess) ||
-        !ReadRecentBuffer(relation->rd_locator, MAIN_FORKNUM, block, guess))
-        return ReadBuffer(relation, block);
-    pgstat_count_buffer_read(relation);
-    pgstat_count_buffer_hit(relation);
+static inline uint32 buffer_state(Buffer buffer) {
+    return pg_atomic_read_u32(&GetBufferDescriptor(buffer - 1)->state);
+}
+
+/* A buffer that was emptied keeps its bytes. */
+static inline bool seems_buffered(const Segment *segment, uint32 page) {
+    Buffer buffer = abs(*note_for(segment, page));
+
+    return buffer != InvalidBuffer && (buffer_state(buffer) & BM_VALID) &&
+           bears_stamp(segment, page, buffer);
+}
+
+static inline void release_page(Buffer buffer, int lock_mode) {
+    if (lock_mode != BUFFER_LOCK_UNLOCK)
+        LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+    ReleaseBuffer(buffer);
+}
+
+/* As segment_lock_page if the page is in the shared buffer `guess`. Otherwise InvalidBuffer. */
+static inline Buffer lock_guessed_page(const Segment *segment, uint32 page, Buffer guess,
+                                       int lock_mode) {
+    Relation index = segment->index;
+
+    if (!bears_stamp(segment, page, guess) ||
+        !ReadRecentBuffer(index->rd_locator, MAIN_FORKNUM,
+                          GetBufferDescriptor(guess - 1)->tag.blockNum, guess))
+        return InvalidBuffer;
+    if (lock_mode != BUFFER_LOCK_UNLOCK)
+        LockBuffer(guess, lock_mode);
+    if (unlikely(!bears_stamp(segment, page, guess))) {
+        release_page(guess, lock_mode);
+        return InvalidBuffer;
+    }
+    pgstat_count_buffer_read(index);
+    pgstat_count_buffer_hit(index);
+    segment->work->pages++;
     return guess;
 }
 
-Buffer segment_lock_page(const Segment *segment, uint32 page, int lock_mode) {
-    Relation index = segment->index;
-    SegmentPage *known = find_page(segment, page);
+/* As segment_lock_page if the page is warm and where it was last seen. Otherwise InvalidBuffer. */
+static inline Buffer lock_remembered_page(const Segment *segment, uint32 page, int lock_mode) {
+    Buffer guess = *note_for(segment, page);
 
-    known->last_seen_in =
-        unlikely(segment->ring != NULL)
-            ? ReadBufferExtended(index, MAIN_FORKNUM, known->block, RBM_NORMAL, segment->ring)
-            : read_recent_buffer(index, known->block, known->last_seen_in);
+    if (guess <= InvalidBuffer || BUF_STATE_GET_USAGECOUNT(buffer_state(guess)) < WARM_USAGE_COUNT)
+        return InvalidBuffer;
+    return lock_guessed_page(segment, page, guess, lock_mode);
+}
+
+Buffer segment_lock_page(const Segment *segment, uint32 page, int lock_mode) {
+    Buffer *note = note_for(segment, page);
+    Buffer buffer = InvalidBuffer;
+
+    /* Reading it ahead counted as a use. A second would keep it at the expense of hot pages. */
+    if (*note < InvalidBuffer) {
+        *note = -*note;
+        buffer = lock_guessed_page(segment, page, *note, lock_mode);
+    }
+    if (buffer != InvalidBuffer)
+        return buffer;
+
+    buffer = read_buffer_timed(segment->index, find_block(segment, page), segment->ring);
+    if (!BufferIsLocal(buffer))
+        *note = buffer;
     if (lock_mode != BUFFER_LOCK_UNLOCK)
-        LockBuffer(known->last_seen_in, lock_mode);
-    page_check(index, known->last_seen_in, segment->info.pages.id, page);
+        LockBuffer(buffer, lock_mode);
+    page_check(segment->index, buffer, segment->info.pages.id, page);
     segment->work->pages++;
-    return known->last_seen_in;
+    return buffer;
+}
+
+static bool want_page(ReadAhead *ahead, const Segment *segment, uint32 page) {
+    return seems_buffered(segment, page) ||
+           read_ahead_add(ahead, find_block(segment, page), note_for(segment, page));
+}
+
+bool segment_want(ReadAhead *ahead, const Segment *segment, const SegmentArray *array, uint32 first,
+                  uint32 count) {
+    uint64 start = first, end = start + count, per_page = items_per_page(array);
+
+    check_range(segment, array, first, count);
+    if (array->item_bytes > PAYLOAD_BYTES) {
+        start *= array->item_bytes;
+        end *= array->item_bytes;
+        per_page = PAYLOAD_BYTES;
+    }
+    for (uint64 page = start / per_page; count > 0 && page * per_page < end; page++)
+        if (!want_page(ahead, segment, array->first_page + (uint32)page))
+            return false;
+    return true;
+}
+
+/* Reads ahead if the first span's page is missing. Returns how many spans are seen to. */
+static pg_noinline int read_spans_ahead(const Segment *segment, const Span *spans, int count) {
+    ReadAhead ahead;
+    int named = 0;
+
+    if (count == 1 || seems_buffered(segment, spans->page) ||
+        !read_ahead_begin(&ahead, segment->index, segment->ring))
+        return 1;
+    while (named < count && want_page(&ahead, segment, spans[named].page))
+        named++;
+    read_ahead_finish(&ahead);
+    return named;
+}
+
+/* For runs of one length. Returns how many are seen to. */
+static pg_noinline int read_runs_ahead(const Segment *segment, const SegmentArray *array,
+                                       const uint32 *firsts, int run_count, uint32 length) {
+    ReadAhead ahead;
+    int named = 0;
+
+    if (!read_ahead_begin(&ahead, segment->index, segment->ring))
+        return 1;
+    while (named < run_count && segment_want(&ahead, segment, array, firsts[named], length))
+        named++;
+    read_ahead_finish(&ahead);
+    return named;
 }
 
 /* On a primary nobody rewrites a page that a view can reach, so a pin is enough. Replay might. */
@@ -101,15 +219,9 @@ static int reading_lock(void) {
     return pages_may_be_reused() ? BUFFER_LOCK_SHARE : BUFFER_LOCK_UNLOCK;
 }
 
-static void release_page(Buffer buffer, int lock_mode) {
-    if (lock_mode != BUFFER_LOCK_UNLOCK)
-        LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-    ReleaseBuffer(buffer);
-}
-
 /* Where a span's page was last seen, or NULL. It may be gone, so this is only for prefetching. */
 static inline Page likely_page(const Segment *segment, const Span *span) {
-    Buffer buffer = find_page(segment, span->page)->last_seen_in;
+    Buffer buffer = *note_for(segment, span->page);
 
     return buffer > InvalidBuffer ? BufferGetPage(buffer) : NULL;
 }
@@ -121,8 +233,7 @@ static void prefetch_headers(const Segment *segment, const Span *spans, int coun
 
         if (page == NULL)
             continue;
-        __builtin_prefetch(GetBufferDescriptor(segment->cache->pages[span->page].last_seen_in - 1),
-                           1);
+        __builtin_prefetch(GetBufferDescriptor(*note_for(segment, span->page) - 1), 1);
         __builtin_prefetch(page);
         __builtin_prefetch(page_payload(page) + span->offset);
     }
@@ -143,6 +254,7 @@ static void visit_spans(const Segment *segment, size_t item_bytes, const Span *s
     Buffer buffer = InvalidBuffer;
     int headers = 0, bodies = 0; /* how many are prefetched */
     size_t bytes_ahead = 0;
+    int seen_to = 0; /* spans that need no more reading ahead */
 
     for (int i = 0; i < count; i++) {
         const Span *span = &spans[i];
@@ -158,7 +270,12 @@ static void visit_spans(const Segment *segment, size_t item_bytes, const Span *s
         bytes_ahead -= span->count * item_bytes;
 
         if (buffer == InvalidBuffer)
+            buffer = lock_remembered_page(segment, span->page, lock_mode);
+        if (unlikely(buffer == InvalidBuffer)) {
+            if (i >= seen_to)
+                seen_to = i + read_spans_ahead(segment, span, count - i);
             buffer = segment_lock_page(segment, span->page, lock_mode);
+        }
         visit(context, span->run, span->first, span->count,
               page_payload(BufferGetPage(buffer)) + span->offset);
         if (i + 1 == count || span[1].page != span->page) {
@@ -264,8 +381,11 @@ void segment_gather(const Segment *segment, const SegmentArray *array, const uin
     ItemRun runs[SPANS_AT_ONCE];
 
     if (array->item_bytes > PAYLOAD_BYTES) {
-        for (int i = 0; i < count; i++)
+        for (int i = 0, seen_to = 0; i < count; i++) {
+            if (i >= seen_to)
+                seen_to = i + read_runs_ahead(segment, array, positions + i, count - i, 1);
             segment_copy(segment, array, positions[i], 1, copy.to + i * copy.item_bytes);
+        }
         return;
     }
     for (int done = 0; done < count; done += SPANS_AT_ONCE) {
@@ -301,6 +421,7 @@ static void visit_copies(const Segment *segment, const SegmentArray *array, cons
     char *copies = palloc(run_count * run_bytes);
     const void *items[MAX_LOCKSTEP_RUNS];
 
+    read_runs_ahead(segment, array, firsts, run_count, length);
     for (int run = 0; run < run_count; run++) {
         segment_copy(segment, array, firsts[run], length, copies + run * run_bytes);
         items[run] = copies + run * run_bytes;
@@ -315,6 +436,7 @@ void segment_visit_lockstep(const Segment *segment, const SegmentArray *array, c
     Buffer buffers[MAX_LOCKSTEP_RUNS] = {0};
     bool borrowed[MAX_LOCKSTEP_RUNS] = {0};
     Span rest[MAX_LOCKSTEP_RUNS]; /* of each run's current page */
+    bool has_read_ahead = false;
 
     if (reading_lock() != BUFFER_LOCK_UNLOCK) {
         visit_copies(segment, array, firsts, run_count, length, visit, context);
@@ -334,9 +456,16 @@ void segment_visit_lockstep(const Segment *segment, const SegmentArray *array, c
                 /* The run before can lend its pin if it will keep it to the end. */
                 borrowed[run] = run > 0 && rest[run - 1].page == rest[run].page &&
                                 rest[run - 1].count >= length - done;
-                buffers[run] = borrowed[run]
-                                   ? buffers[run - 1]
-                                   : segment_lock_page(segment, rest[run].page, BUFFER_LOCK_UNLOCK);
+                buffers[run] = borrowed[run] ? buffers[run - 1]
+                                             : lock_remembered_page(segment, rest[run].page,
+                                                                    BUFFER_LOCK_UNLOCK);
+            }
+            if (unlikely(buffers[run] == InvalidBuffer)) {
+                if (!has_read_ahead && !seems_buffered(segment, rest[run].page)) {
+                    read_runs_ahead(segment, array, firsts, run_count, length);
+                    has_read_ahead = true;
+                }
+                buffers[run] = segment_lock_page(segment, rest[run].page, BUFFER_LOCK_UNLOCK);
             }
             items[run] = page_payload(BufferGetPage(buffers[run])) + rest[run].offset;
             count = Min(count, rest[run].count);
@@ -356,10 +485,19 @@ void segment_visit_lockstep(const Segment *segment, const SegmentArray *array, c
     CHECK_FOR_INTERRUPTS();
 }
 
+static void *alloc_from_budget(SegmentCache *cache, size_t bytes) {
+    void *memory = MemoryContextAllocZero(cache->memory, bytes);
+
+    cache->copied_bytes += bytes;
+    copied_bytes += bytes;
+    return memory;
+}
+
 void segment_load_item(const Segment *segment, uint32 page, size_t offset, size_t bytes,
                        void *item) {
     char payload[PAYLOAD_BYTES];
     SegmentCache *cache = segment->cache;
+    CopyGroup **group = &cache->copies[page / COPIES_PER_GROUP];
 
     if (copied_bytes >= COPIES_BUDGET || ++cache->loads <= LOADS_BEFORE_COPYING) {
         copy_bytes(segment, page, offset, bytes, item);
@@ -367,10 +505,10 @@ void segment_load_item(const Segment *segment, uint32 page, size_t offset, size_
     }
     copy_bytes(segment, page, 0, PAYLOAD_BYTES, payload);
     memcpy(item, payload + offset, bytes);
-    cache->copies[page] =
-        memcpy(MemoryContextAlloc(cache->memory, PAYLOAD_BYTES), payload, PAYLOAD_BYTES);
-    cache->copied_bytes += PAYLOAD_BYTES;
-    copied_bytes += PAYLOAD_BYTES;
+    if (*group == &no_copies)
+        *group = alloc_from_budget(cache, sizeof(CopyGroup));
+    (*group)->payloads[page % COPIES_PER_GROUP] =
+        memcpy(alloc_from_budget(cache, PAYLOAD_BYTES), payload, PAYLOAD_BYTES);
 }
 
 static void return_to_budget(void *cache) {
@@ -383,18 +521,18 @@ SegmentCache *segment_cache_load(Segment *segment, MemoryContext memory) {
     SegmentCache *cache = palloc0(sizeof(SegmentCache));
     MemoryContextCallback *on_delete = palloc(sizeof(MemoryContextCallback));
     void *root = host_alloc_aligned(info->root_bytes);
-    uint32 length;
-    BlockNumber *blocks = block_list_read(segment->index, &info->pages, &length);
+    uint32 groups = DIVIDE_UP(info->pages.count, COPIES_PER_GROUP);
 
     *on_delete = (MemoryContextCallback){.func = return_to_budget, .arg = cache};
     MemoryContextRegisterResetCallback(memory, on_delete);
 
     cache->memory = memory;
-    cache->copies = host_alloc(info->pages.count * sizeof(char *));
-    cache->pages = host_alloc(info->pages.count * sizeof(SegmentPage));
-    for (uint32 page = 0; page < info->pages.count; page++)
-        cache->pages[page].block = blocks[page];
-    pfree(blocks);
+    cache->chain = host_alloc(block_list_pages(info->pages.count) * sizeof(ChainPage));
+    cache->first_note = notes_given_out;
+    notes_given_out += info->pages.count;
+    cache->copies = (CopyGroup **)host_alloc(groups * sizeof(CopyGroup *));
+    for (uint32 group = 0; group < groups; group++)
+        cache->copies[group] = &no_copies;
     MemoryContextSwitchTo(outer);
 
     segment->cache = cache;

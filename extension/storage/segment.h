@@ -9,6 +9,7 @@
 
 #include "core/common/work.h"
 #include "storage/blocklist.h"
+#include "storage/read_ahead.h"
 
 /* An item that fits a page never spans two. Larger items follow each other without a gap. */
 typedef struct SegmentArray {
@@ -17,16 +18,19 @@ typedef struct SegmentArray {
     uint64 count;
 } SegmentArray;
 
-typedef struct SegmentPage {
-    BlockNumber block;
-    Buffer last_seen_in;
-} SegmentPage;
+#define COPIES_PER_GROUP 1024
+
+/* The payloads that segment_cached_item has kept of consecutive pages, or NULL for each. */
+typedef struct CopyGroup {
+    const char *payloads[COPIES_PER_GROUP];
+} CopyGroup;
 
 /* What a backend remembers of a segment between scans. */
 typedef struct SegmentCache {
     MemoryContext memory;
-    SegmentPage *pages;
-    const char **copies; /* payloads kept by segment_cached_item, by page */
+    ChainPage *chain;
+    uint32 first_note; /* page 0's place in the backend's table of remembered buffers */
+    CopyGroup **copies;
     size_t copied_bytes;
     uint32 loads;
     const void *root; /* as given to segment_set_root */
@@ -54,8 +58,9 @@ typedef struct ItemRun {
 typedef void (*ItemVisitor)(void *context, int run, uint32 first, uint32 count, const void *items);
 
 /*
- * The batched reader: visits the runs in order, a page at a time, prefetching ahead. Runs that
- * follow each other on one page share a pin. The array's items must fit a page.
+ * The batched reader: visits the runs in order, a page at a time, prefetching ahead. Pages that
+ * must come from a disk are read together. Runs that follow each other on one page share a pin.
+ * The array's items must fit a page.
  */
 void segment_visit(const Segment *segment, const SegmentArray *array, const ItemRun *runs,
                    int run_count, ItemVisitor visit, void *context);
@@ -87,6 +92,17 @@ void segment_copy(const Segment *segment, const SegmentArray *array, uint64 firs
 void segment_gather(const Segment *segment, const SegmentArray *array, const uint32 *positions,
                     int count, void *items);
 
+/*
+ * Names the pages of consecutive items, for a step that takes several calls of the readers above:
+ * each reads ahead only within itself. False if there is no room for more.
+ */
+bool segment_want(ReadAhead *ahead, const Segment *segment, const SegmentArray *array, uint32 first,
+                  uint32 count);
+
+static inline const char *segment_page_copy(const Segment *segment, uint32 page) {
+    return segment->cache->copies[page / COPIES_PER_GROUP]->payloads[page % COPIES_PER_GROUP];
+}
+
 void segment_load_item(const Segment *segment, uint32 page, size_t offset, size_t bytes,
                        void *item);
 
@@ -99,7 +115,7 @@ static inline void segment_cached_item(const Segment *segment, const SegmentArra
     uint32 per_page = PAYLOAD_BYTES / item_bytes;
     uint32 page = array->first_page + position / per_page;
     size_t offset = (size_t)(position % per_page) * item_bytes;
-    const char *copy = segment->cache->copies[page];
+    const char *copy = segment_page_copy(segment, page);
 
     if (likely(copy != NULL))
         memcpy(item, copy + offset, item_bytes);
@@ -111,10 +127,19 @@ static inline void segment_cached_item(const Segment *segment, const SegmentArra
 static inline void segment_prefetch_cached(const Segment *segment, const SegmentArray *array,
                                            uint32 position, uint32 item_bytes) {
     uint32 per_page = PAYLOAD_BYTES / item_bytes;
-    const char *copy = segment->cache->copies[array->first_page + position / per_page];
+    const char *copy = segment_page_copy(segment, array->first_page + position / per_page);
 
     if (likely(copy != NULL))
         __builtin_prefetch(copy + (size_t)(position % per_page) * item_bytes);
+}
+
+/* As segment_want, for an item that segment_cached_item will be asked for. */
+static inline bool segment_want_cached(ReadAhead *ahead, const Segment *segment,
+                                       const SegmentArray *array, uint32 position) {
+    uint32 per_page = PAYLOAD_BYTES / array->item_bytes;
+
+    return segment_page_copy(segment, array->first_page + position / per_page) != NULL ||
+           segment_want(ahead, segment, array, position, 1);
 }
 
 uint32 array_page_count(const SegmentArray *array);
@@ -130,7 +155,7 @@ static inline SegmentArray tombstone_array(uint32 rows) {
     return (SegmentArray){array_page_count(&tids), 1, (rows + 7) / 8};
 }
 
-/* Reads the segment's list of pages and its root into `memory`. */
+/* Reads the segment's root into `memory`. */
 SegmentCache *segment_cache_load(Segment *segment, MemoryContext memory);
 
 /* Returns a page pinned, checked and, unless `lock_mode` is BUFFER_LOCK_UNLOCK, locked. */

@@ -13,10 +13,14 @@
 #include "access/generic_xlog.h"
 #include "access/xlog.h"
 #include "access/xloginsert.h"
+#include "catalog/pg_type.h"
+#include "executor/instrument.h"
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
+#include "storage/smgr.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 
 #include "storage/rewrite.h"
@@ -25,7 +29,8 @@ typedef enum Event {
     READ = 1,
     WRITE = 2,
     UPKEEP_READ = 4,
-    UPKEEP_WRITE = 8
+    UPKEEP_WRITE = 8,
+    READ_AHEAD = 32
 } Event;
 typedef enum Action {
     PAUSE,
@@ -98,6 +103,29 @@ WRAPPER(Buffer, ReadBufferExtended, Relation index, ForkNumber fork, BlockNumber
     return buffer;
 }
 
+static int64 pages_ahead, reads_in_progress, most_in_progress;
+
+WRAPPER(bool, smgrprefetch, SMgrRelation file, ForkNumber fork, BlockNumber block, int count) {
+    pages_ahead += count;
+    return __real_smgrprefetch(file, fork, block, count);
+}
+
+WRAPPER(bool, StartReadBuffers, ReadBuffersOperation *operation, Buffer *buffers, BlockNumber block,
+        int *count, int flags) {
+    bool must_wait = __real_StartReadBuffers(operation, buffers, block, count, flags);
+
+    pages_ahead += *count;
+    reads_in_progress += must_wait;
+    most_in_progress = Max(most_in_progress, reads_in_progress);
+    happen(READ_AHEAD);
+    return must_wait;
+}
+
+WRAPPER(void, WaitReadBuffers, ReadBuffersOperation *operation) {
+    reads_in_progress--;
+    __real_WaitReadBuffers(operation);
+}
+
 WRAPPER(Buffer, ExtendBufferedRel, BufferManagerRelation index, ForkNumber fork,
         BufferAccessStrategy strategy, uint32 flags) {
     volatile Buffer buffer;
@@ -158,6 +186,19 @@ Datum fault_arm(PG_FUNCTION_ARGS) {
     disk_is_full = false;
     page_locks = 0;
     PG_RETURN_INT32(left);
+}
+
+/* Since the last call: pages read, pages asked for ahead, and the most reads in progress at once.
+ */
+PG_FUNCTION_INFO_V1(fault_disk_counts);
+Datum fault_disk_counts(PG_FUNCTION_ARGS) {
+    static int64 read_before;
+    Datum counts[] = {Int64GetDatum(pgBufferUsage.shared_blks_read - read_before),
+                      Int64GetDatum(pages_ahead), Int64GetDatum(most_in_progress)};
+
+    read_before = pgBufferUsage.shared_blks_read;
+    pages_ahead = reads_in_progress = most_in_progress = 0;
+    PG_RETURN_ARRAYTYPE_P(construct_array_builtin(counts, lengthof(counts), INT8OID));
 }
 
 #define TICK_MS 10

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import IntEnum, IntFlag
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -20,6 +21,7 @@ class Event(IntFlag):
     WRITE = 2
     UPKEEP_READ = 4  # under one of the locks of storage/locks.h
     UPKEEP_WRITE = 8
+    READ_AHEAD = 32  # a read has been started, and not waited for
 
 
 class Action(IntEnum):
@@ -38,6 +40,7 @@ def wrapping(source):
 def install(db):
     for signature in [
         "fault_arm(int, int, int) RETURNS int",
+        "fault_disk_counts() RETURNS bigint[]",
         "fault_longest_deafness() RETURNS float8",
         "fault_cap_memory(bigint) RETURNS boolean",
         "fault_limit_segments(int) RETURNS void",
@@ -58,6 +61,18 @@ def count_events(db, events, operation):
     arm(db, events, NEVER, 0)
     operation()
     return NEVER - arm(db, 0, NEVER, 0)
+
+
+class DiskCounts(NamedTuple):
+    read: int  # pages
+    ahead: int  # pages that were read together, or of which the kernel was advised
+    most_in_progress: int  # reads
+
+
+def count_disk_reads(db, operation):
+    db.execute("SELECT fault_disk_counts()")
+    operation()
+    return DiskCounts(*value(db, "SELECT fault_disk_counts()"))
 
 
 def _wait_for(condition):
