@@ -165,6 +165,7 @@ typedef struct Read {
  */
 static void start_read(const ReadAhead *ahead, Buffer *buffers, int first, int end, int flags,
                        Read *read) {
+    Assert(first >= 0 && first < end);
     *read = (Read){.operation = {.rel = ahead->relation,
                                  .smgr = RelationGetSmgr(ahead->relation),
                                  .forknum = MAIN_FORKNUM,
