@@ -9,8 +9,8 @@
 #include "storage/merge.h"
 
 /*
- * What one statement remembers. A transaction cannot reuse the pages that its own merges retire,
- * so a bulk load lets the tail grow longer each time, and skips the small segments altogether.
+ * What one statement remembers. A bulk load lets the tail grow longer each time, and so skips the
+ * small segments and their merges.
  */
 typedef struct InsertState {
     MemoryContext row_memory;
@@ -22,6 +22,10 @@ typedef struct InsertState {
 #define TAIL_GROWTH 8
 #define MOST_TAILS_AT_ONCE 64
 #define ATTEMPTS_IN_A_TAIL 4
+
+/* Each reader copies the tail, and beside a long merge has the least time to spare. */
+#define LONGEST_TAIL_BYTES ((uint64)16 << 20)
+#define LONGEST_TAIL_BYTES_BESIDE_MERGE ((uint64)1 << 20)
 
 static InsertState *insert_state(IndexInfo *info, Relation heap) {
     if (info->ii_AmCache == NULL) {
@@ -45,6 +49,12 @@ static bool should_try_seal(TailGrowth growth, const SegmentFormat *format) {
     return growth.after >= format->tail_bytes && growth.after / spacing > growth.before / spacing;
 }
 
+static bool lets_tail_grow(const InsertState *state, Relation index, const SegmentFormat *format,
+                           uint64 bytes) {
+    return bytes < Min((uint64)format->tail_bytes * state->tails_at_once, LONGEST_TAIL_BYTES) &&
+           (bytes < LONGEST_TAIL_BYTES_BESIDE_MERGE || !maintenance_is_running(index));
+}
+
 bool am_insert(Relation index, Datum *values, bool *is_null, ItemPointer tid, Relation heap,
                IndexUniqueCheck unique_check, bool unchanged, IndexInfo *info) {
     const OperatorClass *operator_class = operator_class_of(index);
@@ -55,7 +65,7 @@ bool am_insert(Relation index, Datum *values, bool *is_null, ItemPointer tid, Re
     TailGrowth growth = append_of_one_width(index, heap, format, &entry);
 
     if (should_try_seal(growth, format)) {
-        state->left_full_tail = growth.after < (uint64)format->tail_bytes * state->tails_at_once;
+        state->left_full_tail = lets_tail_grow(state, index, format, growth.after);
         if (!state->left_full_tail) {
             merge_after_insert(index, heap, format);
             state->tails_at_once = Min(state->tails_at_once * TAIL_GROWTH, MOST_TAILS_AT_ONCE);

@@ -4,7 +4,7 @@
 #include "am/callbacks.h"
 
 #include "storage/merge.h"
-#include "storage/space.h"
+#include "storage/shrink.h"
 
 typedef struct VacuumState {
     IndexBulkDeleteCallback is_dead;
@@ -23,6 +23,9 @@ static bool count_if_dead(ItemPointer tid, void *context) {
 static void begin_vacuum(Maintenance *job, const IndexVacuumInfo *info) {
     maintenance_begin(job, info->index, info->heaprel,
                       &operator_class_of(info->index)->method->format, true);
+    job->is_vacuum = true;
+    job->ring = info->strategy;
+    job->blocks_before = RelationGetNumberOfBlocks(info->index);
 }
 
 IndexBulkDeleteResult *am_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
@@ -32,8 +35,8 @@ IndexBulkDeleteResult *am_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResu
 
     /* Backends keep copies of the tail, so its dead rows go by sealing it, not by editing it. */
     begin_vacuum(&job, info);
-    set_tombstones(&job, count_if_dead, &state);
-    seal_tail(&job, count_if_dead, &state);
+    state.stats->tuples_removed += drop_dead_tail_rows(&job, is_dead, context);
+    set_tombstones(&job, count_if_dead, &state); /* second, since inserts may seal meanwhile */
     maintenance_end(&job);
     return state.stats;
 }
@@ -48,9 +51,9 @@ IndexBulkDeleteResult *am_vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteR
         stats = palloc0(sizeof(IndexBulkDeleteResult));
 
     begin_vacuum(&job, info);
-    merge_after_vacuum(&job);
-    space_release_retired(info->index, info->heaprel);
-    stats->pages_free = space_free_blocks(space_survey(info->index));
+    if (merge_after_vacuum(&job) || job.gave_up)
+        shrink_after_vacuum(&job);
+    stats->pages_free = space_free_blocks(maintenance_space(&job));
     stats->pages_deleted = stats->pages_free;
     meta_read(info->index, &meta);
     maintenance_end(&job);

@@ -7,6 +7,8 @@
 
 #include "core/common/host.h"
 
+void (*host_pacer)(void);
+
 void *host_alloc(size_t bytes) {
     return palloc_extended(bytes, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
 }
@@ -25,4 +27,6 @@ void host_free(void *memory) {
 
 void host_check_interrupts(void) {
     CHECK_FOR_INTERRUPTS();
+    if (host_pacer != NULL && INTERRUPTS_CAN_BE_PROCESSED())
+        host_pacer();
 }

@@ -11,7 +11,8 @@
 typedef enum IndexLock {
     MAINTENANCE_LOCK,
     WIDTH_LOCK,
-    TAIL_LOCK
+    TAIL_LOCK,
+    FENCE_LOCK /* plus the number of segments behind the fence */
 } IndexLock;
 
 /* Returns false if the lock is taken and `wait` is not set. */

@@ -1,240 +1,304 @@
 /*
- * merge.c: the policies for sealing and merging.
- *
- * Inserts merge equal-sized segments, which rewrites a row once for each eightfold growth. Vacuum
- * merges harder, until the largest segment holds nearly everything.
+ * merge.c: carrying out seals, and the merges that policy.c chooses.
  */
 #include "storage/merge.h"
 
-#include <math.h>
+#include "access/tableam.h"
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
 
-#include "storage/locks.h"
+#include "core/common/random.h"
+#include "storage/attempt.h"
+#include "storage/disk.h"
+#include "storage/policy.h"
 #include "storage/rewrite.h"
 
-#define FAN_IN 8
+/* Outside vacuum, a merge keeps to a ring if it would fill this share of shared_buffers. */
+#define RING_SHARE 0.0625
 
-/* Inserts leave segments above this size class to vacuum, unless the metapage is filling up. */
-#define LARGEST_INSERT_CLASS 1
-#define MANY_SEGMENTS 64
+/* Vacuum holds back if this share of the sampled rows is kept only for old snapshots. */
+#define SAMPLED_ROWS 128
+#define DELETED_SHARE (1.0 / 3)
 
-/* Inserts stop sealing here, so that they never fail for want of room. */
-#define INSERT_SEGMENT_LIMIT (MAX_SEGMENTS - 32)
-
-/* While a merge runs, inserts seal the tail once it is this many times its usual length. */
-#define OVERFLOWING_TAILS 64
-#define SEGMENTS_TO_DOUBLE_THAT 32
-
+/* The rows of some parts on their way into new segments. */
 typedef struct RowCopy {
-    Rewrite *rewrite;
+    const View *view;
+    const bool *segments; /* which to copy, or NULL for the tail */
+    bool page_by_page;
     IndexBulkDeleteCallback is_dead;
     void *context;
+    Rewrite *rewrite;
+    uint32 dead;
 } RowCopy;
 
 static bool copy_row(void *context, const Part *part, ItemPointer tid, const void *entry) {
-    const RowCopy *copy = context;
+    RowCopy *copy = context;
 
-    if (copy->is_dead == NULL || !copy->is_dead(tid, copy->context))
+    if (copy->is_dead != NULL && copy->is_dead(tid, copy->context))
+        copy->dead++;
+    else
         rewrite_add(copy->rewrite, &(NewEntry){*tid, part->width, entry});
     return true;
 }
 
-static Rewrite *begin_rewrite(const Maintenance *job) {
-    space_release_retired(job->index, job->heap);
-    return rewrite_begin(job->index, NULL, job->format, space_survey(job->index));
-}
+static void copy_tail(void *argument) {
+    RowCopy *copy = argument;
+    const View *view = copy->view;
 
-static void seal(const View *view, RowCopy copy) {
     for (int i = (int)view->meta.segment_count; i < view->part_count; i++)
-        part_visit_rows(view, &view->parts[i], true, copy_row, &copy);
-    rewrite_replace_tail(copy.rewrite, &view->meta.tail);
-    rewrite_publish(copy.rewrite);
+        part_visit_rows(view, &view->parts[i], true, copy_row, copy);
+    rewrite_replace_tail(copy->rewrite, &view->meta.tail);
+    rewrite_build(copy->rewrite);
 }
 
-static uint32 live_rows(const SegmentInfo *segment) {
-    return segment->rows - segment->dead;
-}
-
-/* Each segment is tried as the anchor of a merge. Does `other`, of the same width, join it? */
-typedef bool (*JoinsMerge)(const View *view, const SegmentInfo *anchor, const SegmentInfo *other);
-
-typedef struct Merge {
-    bool chosen[MAX_SEGMENTS];
-    int segments; /* 0 if there is nothing to do */
-    uint64 rows;
-} Merge;
-
-/* Whether such a merge is worth doing. */
-typedef bool (*MergePays)(const View *view, const SegmentInfo *anchor, const Merge *merge);
-
-static int compare_sizes(const void *a, const void *b) {
-    uint32 first = live_rows(*(const SegmentInfo *const *)a);
-    uint32 second = live_rows(*(const SegmentInfo *const *)b);
-
-    return (first > second) - (first < second);
-}
-
-/* The anchor and those that join it, smallest first, for as long as they fit in one segment. */
-static Merge gather(const View *view, const SegmentInfo *anchor, JoinsMerge joins) {
-    const SegmentInfo *segments = view->meta.segments;
-    const SegmentInfo *members[MAX_SEGMENTS] = {anchor};
-    int count = 1;
-    Merge merge = {0};
-
-    for (const SegmentInfo *other = segments; other < segments + view->meta.segment_count; other++)
-        if (other != anchor && other->width == anchor->width && joins(view, anchor, other))
-            members[count++] = other;
-    qsort(members + 1, count - 1, sizeof(*members), compare_sizes);
-
-    for (int i = 0; i < count && merge.rows + live_rows(members[i]) <= max_segment_rows; i++) {
-        merge.chosen[members[i] - segments] = true;
-        merge.segments++;
-        merge.rows += live_rows(members[i]);
-    }
-    return merge;
-}
-
-static Merge largest_that_pays(const View *view, JoinsMerge joins, MergePays pays) {
-    Merge best = {0};
+static void copy_chosen(void *argument) {
+    RowCopy *copy = argument;
+    const View *view = copy->view;
 
     for (uint32 i = 0; i < view->meta.segment_count; i++) {
-        const SegmentInfo *anchor = &view->meta.segments[i];
-        Merge merge = gather(view, anchor, joins);
-
-        if (merge.segments > 0 && (best.segments == 0 || merge.rows > best.rows) &&
-            pays(view, anchor, &merge))
-            best = merge;
+        if (!copy->segments[i])
+            continue;
+        if (copy->page_by_page)
+            rewrite_add_segment(copy->rewrite, view->parts[i].segment);
+        else
+            part_visit_rows(view, &view->parts[i], true, copy_row, copy);
+        rewrite_replace_segment(copy->rewrite, view->parts[i].segment);
     }
-    return best;
+    rewrite_build(copy->rewrite);
 }
 
-static void merge_segments(Maintenance *job, const View *view, const bool *chosen) {
-    RowCopy copy = {.rewrite = begin_rewrite(job)};
+/* Returns false if the job gave up, and nothing is to be published. */
+static bool write_segments(Maintenance *job, RowCopy *copy, FreeSpace *space, Pacer pacer) {
+    void (*work)(void *) = copy->segments == NULL ? copy_tail : copy_chosen;
 
-    release_index_lock(job->index, TAIL_LOCK);
+    copy->rewrite = rewrite_begin(job->index, NULL, job->format, space);
+    if (!job->may_give_up) {
+        work(copy);
+    } else if (!attempt(work, copy, pacer)) {
+        job->gave_up = true;
+        return false;
+    }
+    return true;
+}
+
+/* It holds the tail lock, so vacuum must not sleep here. */
+static void seal(Maintenance *job, RowCopy *copy) {
+    Pacer pacer = job->pacer == pace_vacuum ? NULL : job->pacer;
+
+    if (write_segments(job, copy, maintenance_space(job), pacer))
+        rewrite_publish(copy->rewrite);
+}
+
+/* Returns false if the job gave up. */
+static bool replace_segments(Maintenance *job, RowCopy *copy, FreeSpace *space) {
+    const View *view = copy->view;
+    BufferAccessStrategy ring = job->ring;
+    bool is_written;
+
+    if (!job->is_vacuum && meta_segment_pages(&view->meta, copy->segments) > NBuffers * RING_SHARE)
+        ring = GetAccessStrategy(BAS_BULKWRITE);
     for (uint32 i = 0; i < view->meta.segment_count; i++)
-        if (chosen[i]) {
-            part_visit_rows(view, &view->parts[i], true, copy_row, &copy);
-            rewrite_replace_segment(copy.rewrite, view->parts[i].segment);
-        }
-    rewrite_build(copy.rewrite);
-    acquire_index_lock(job->index, TAIL_LOCK, true);
-    rewrite_publish(copy.rewrite);
+        view->parts[i].segment->ring = ring;
+    space_use_ring(space, ring);
+
+    maintenance_admit_inserts(job, view);
+    is_written = write_segments(job, copy, space, job->pacer);
+    maintenance_exclude_inserts(job);
+    if (is_written)
+        rewrite_publish(copy->rewrite);
+    return is_written;
 }
 
-/* Does the largest merge that pays, if there is one. */
-static bool merge_once(Maintenance *job, JoinsMerge joins, MergePays pays) {
+void copy_segments(Maintenance *job, const View *view, const bool *chosen, FreeSpace *space) {
+    if (meta_segment_pages(&view->meta, chosen) * BLCKSZ <= disk_room(job, space, 0))
+        replace_segments(job, &(RowCopy){view, chosen, .page_by_page = true}, space);
+}
+
+static MergeScope scope_of(const Maintenance *job, const Meta *meta) {
+    return (MergeScope){meta, job->format, job->fence, PG_UINT64_MAX};
+}
+
+/* The spool holds whole entries, and a method's sorts about as much as its segment. */
+static double temporary_ratio(const Maintenance *job, const Merge *merge) {
+    double entries = (double)merge->rows * tail_row_bytes(job->format, merge->width);
+
+    return Max(entries / (double)Max(merge->bytes, 1), 1);
+}
+
+/* Tries the policy's merge, or a smaller one if vacuum has no room. Returns false if there is none.
+ */
+static bool merge_once(Maintenance *job, MergePolicy policy, const Meta *anchors) {
     const View *view = maintenance_view(job);
-    Merge merge = largest_that_pays(view, joins, pays);
+    MergeScope scope = scope_of(job, &view->meta);
+    FreeSpace *space;
+    Merge merge;
 
-    if (merge.segments > 0)
-        merge_segments(job, view, merge.chosen);
-    return merge.segments > 0;
+    scope.anchors = anchors;
+    merge = policy(&scope);
+    if (merge.segments == 0 || job->most_bytes == 0)
+        return false;
+    space = maintenance_space(job);
+    if (job->is_vacuum) {
+        uint64 room = disk_room(job, space, temporary_ratio(job, &merge));
+
+        space_limit(space, room / BLCKSZ); /* a segment may be far larger than its inputs */
+        scope.most_bytes = Min(job->most_bytes, room);
+        job->gave_up |= merge.bytes > scope.most_bytes;
+        merge = policy(&scope);
+        if (merge.segments == 0)
+            return false;
+    }
+    if (!replace_segments(job, &(RowCopy){view, merge.chosen}, space))
+        job->most_bytes = merge.bytes / 2;
+    return true;
 }
 
-/* Stops if inserts seal meanwhile: under a steady load, more merges would pay for ever. */
-static void merge_all_that_pay(Maintenance *job, JoinsMerge joins, MergePays pays) {
-    Meta before, after;
+/* Under a steady load merges would pay for ever, so the segments that inserts add anchor none. */
+static void merge_all(Maintenance *job, MergePolicy policy) {
+    Meta before, now;
 
     meta_read(job->index, &before);
-    while (merge_once(job, joins, pays)) {
-        meta_read(job->index, &after);
-        if (after.tail.start != before.tail.start)
-            break;
+    now = before;
+    while (merge_once(job, policy, now.tail.start == before.tail.start ? NULL : &before))
+        meta_read(job->index, &now);
+}
+
+/* If many seals were followed by cancelled merges, the metapage may be full, so we merge first. */
+static uint32 seal_tail(Maintenance *job, IndexBulkDeleteCallback is_dead, void *context) {
+    RowCopy copy = {maintenance_view(job), .is_dead = is_dead, .context = context};
+
+    for (bool merged = true; merged && copy.view->part_count > MAX_SEGMENTS;) {
+        merged = merge_once(job, policy_when_crowded, NULL);
+        copy.view = maintenance_view(job);
     }
+    if (copy.view->meta.tail.rows > 0 &&
+        (copy.view->part_count <= MAX_SEGMENTS || !job->may_give_up))
+        seal(job, &copy);
+    return copy.dead;
 }
 
-/* 0 for a sealed tail, and one more for each FAN_IN-fold growth. */
-static int size_class(const View *view, const SegmentInfo *segment) {
-    double bytes = (double)live_rows(segment) * (entry_bytes(view->format, segment->width) + 8);
+static bool find_dead_row(void *context, const Part *part, ItemPointer tid, const void *entry) {
+    RowCopy *search = context;
 
-    return (int)(log(Max(2 * bytes / view->format->tail_bytes, 1)) / log(FAN_IN));
+    search->dead += search->is_dead(tid, search->context);
+    return search->dead == 0;
 }
 
-static bool in_same_size_class(const View *view, const SegmentInfo *anchor,
-                               const SegmentInfo *other) {
-    return size_class(view, anchor) == size_class(view, other);
-}
-
-static bool fills_size_class(const View *view, const SegmentInfo *anchor, const Merge *merge) {
-    return merge->segments >= FAN_IN && (size_class(view, anchor) <= LARGEST_INSERT_CLASS ||
-                                         view->meta.segment_count >= MANY_SEGMENTS);
-}
-
-static bool is_no_larger(const View *view, const SegmentInfo *anchor, const SegmentInfo *other) {
-    return live_rows(other) <= live_rows(anchor);
-}
-
-/* Over a quarter of the anchor is dead, or the smaller segments add over an eighth to it. */
-static bool pays_in_vacuum(const View *view, const SegmentInfo *anchor, const Merge *merge) {
-    return anchor->dead > anchor->rows / 4 ||
-           (merge->rows - live_rows(anchor)) * FAN_IN > live_rows(anchor);
-}
-
-/*
- * If many seals were followed by cancelled merges, the metapage may be full, so we merge first.
- * That lets go of the tail lock, but no insert seals above INSERT_SEGMENT_LIMIT, so no row leaves
- * the tail without passing `is_dead`.
- */
-void seal_tail(Maintenance *job, IndexBulkDeleteCallback is_dead, void *context) {
+/* This seal cannot be given up, so where no row is dead it is left to the cleanup step. */
+uint32 drop_dead_tail_rows(Maintenance *job, IndexBulkDeleteCallback is_dead, void *context) {
     const View *view = maintenance_view(job);
+    RowCopy search = {.is_dead = is_dead, .context = context};
 
-    for (bool merged = true; merged && view->part_count > MAX_SEGMENTS;) {
-        merged = merge_once(job, is_no_larger, pays_in_vacuum);
-        view = maintenance_view(job);
-    }
-    if (view->meta.tail.rows > 0)
-        seal(view, (RowCopy){begin_rewrite(job), is_dead, context});
+    for (int i = (int)view->meta.segment_count; i < view->part_count; i++)
+        part_visit_rows(view, &view->parts[i], false, find_dead_row, &search);
+    return search.dead > 0 ? seal_tail(job, is_dead, context) : 0;
 }
 
-static bool tail_overflows(const Meta *meta, const SegmentFormat *format) {
-    uint64 tails = OVERFLOWING_TAILS << meta->segment_count / SEGMENTS_TO_DOUBLE_THAT;
+static void merge_after_seal(Maintenance *job, uint64 added_id) {
+    const View *view = maintenance_view(job);
+    MergeScope scope = scope_of(job, &view->meta);
+    Merge merge = {0};
 
-    return meta->tail.end - meta->tail.start >= tails * format->tail_bytes;
+    for (uint32 i = job->fence; i < view->meta.segment_count; i++)
+        if (view->meta.segments[i].pages.id == added_id)
+            merge = policy_after_seal(&scope, &view->meta.segments[i]);
+    if (merge.segments > 0)
+        replace_segments(job, &(RowCopy){view, merge.chosen}, maintenance_space(job));
 }
 
-/* Every backend that searches keeps a copy of the tail, so it must not wait for a long merge. */
-static void seal_beside_merge(Relation index, Relation heap, const SegmentFormat *format) {
-    Maintenance job;
-    const View *view;
-    Meta meta;
+/* Returns whether that left more large segments than before. */
+static bool seal_and_merge(Maintenance *job, const View *view) {
+    uint32 first_added = view->meta.segment_count;
+    Meta meta = view->meta;
+    MergeScope scope = scope_of(job, &meta);
+    int large = count_large_segments(&scope);
 
-    meta_read(index, &meta);
-    if (!tail_overflows(&meta, format) || meta.segment_count >= INSERT_SEGMENT_LIMIT ||
-        !tail_job_begin(&job, index, heap, format, false))
-        return;
-    view = maintenance_view(&job);
-    if (tail_overflows(&view->meta, format) && view->part_count <= INSERT_SEGMENT_LIMIT)
-        seal(view, (RowCopy){rewrite_begin(index, NULL, format, space_past_end(index))});
-    tail_job_end(&job);
+    seal(job, &(RowCopy){view});
+    meta_read(job->index, &meta);
+    for (uint32 i = first_added; i < meta.segment_count && !job->gave_up; i++)
+        merge_after_seal(job, meta.segments[i].pages.id);
+    meta_read(job->index, &meta);
+    return count_large_segments(&scope) > large;
 }
 
 void merge_after_insert(Relation index, Relation heap, const SegmentFormat *format) {
     Maintenance job;
-    const View *view;
+    Meta meta;
 
-    if (!maintenance_begin(&job, index, heap, format, false)) {
-        seal_beside_merge(index, heap, format);
+    if (!maintenance_begin(&job, index, heap, format, false))
         return;
-    }
-    view = maintenance_view(&job);
-    if (tail_is_full(&view->meta.tail, format)) {
-        if (view->part_count <= INSERT_SEGMENT_LIMIT)
-            seal_tail(&job, NULL, NULL);
-        merge_all_that_pay(&job, in_same_size_class, fills_size_class);
+    meta_read(index, &meta);
+    if (tail_is_full(&meta.tail, format)) {
+        const View *view = maintenance_view(&job);
+
+        job.pacer = pacer_for_timeout();
+        job.may_give_up = job.pacer != NULL;
+        if (view->part_count > INSERT_SEGMENT_LIMIT || seal_and_merge(&job, view))
+            merge_once(&job, policy_when_crowded, NULL);
     }
     maintenance_end(&job);
 }
 
-void merge_after_vacuum(Maintenance *job) {
-    seal_tail(job, NULL, NULL);
-    merge_all_that_pay(job, is_no_larger, pays_in_vacuum);
+/* Whether many rows without a tombstone are deleted already, so that a later vacuum will drop them.
+ */
+static bool has_many_deleted_rows(const Maintenance *job, const View *view) {
+    uint64 seed = 0;
+    double all_rows = 0, rows_so_far = 0;
+    int drawn = 0, sampled = 0, deleted = 0;
+
+    for (uint32 i = 0; i < view->meta.segment_count; i++)
+        all_rows += view->parts[i].rows;
+    for (uint32 i = 0; i < view->meta.segment_count; i++) {
+        rows_so_far += view->parts[i].rows;
+        for (; drawn + 0.5 < SAMPLED_ROWS * rows_so_far / all_rows; drawn++) {
+            SnapshotData committed_or_pending;
+            ItemPointerData tid;
+
+            part_tid_range(&view->parts[i], random_below(&seed, view->parts[i].rows), 1, &tid);
+            if (!ItemPointerIsValid(&tid))
+                continue;
+            InitDirtySnapshot(committed_or_pending);
+            sampled++;
+            deleted += !table_index_fetch_tuple_check(job->heap, &tid, &committed_or_pending, NULL);
+        }
+    }
+    return deleted > sampled * DELETED_SHARE;
 }
 
-static bool changes_anything(const View *view, const SegmentInfo *anchor, const Merge *merge) {
-    return merge->segments > 1 || anchor->dead > 0;
+/* Then each merge would copy rows that are about to go, or add a copy of the index to the file. */
+static bool is_under_old_snapshot(Maintenance *job) {
+    const View *view = maintenance_view(job);
+    MergeScope scope = scope_of(job, &view->meta);
+    uint64 pages = meta_segment_pages(&view->meta, NULL) + 2 * job->format->tail_bytes / BLCKSZ;
+
+    return space_release_retired(job->index) > pages ||
+           (policy_for_vacuum(&scope).segments > 0 && has_many_deleted_rows(job, view));
+}
+
+bool merge_after_vacuum(Maintenance *job) {
+    bool holds_back;
+    Meta meta;
+
+    job->may_give_up = true;
+    job->pacer = pace_vacuum;
+    seal_tail(job, NULL, NULL);
+    holds_back = is_under_old_snapshot(job);
+    merge_all(job, holds_back ? policy_for_sparing_vacuum : policy_for_vacuum);
+
+    /* Inserts stop sealing if the metapage fills up during a long merge. */
+    meta_read(job->index, &meta);
+    if (tail_is_full(&meta.tail, job->format))
+        seal_tail(job, NULL, NULL);
+    if (job->gave_up)
+        ereport(WARNING, errcode(ERRCODE_DISK_FULL),
+                errmsg("index \"%s\" lacks the disk space for some of its merges",
+                       RelationGetRelationName(job->index)),
+                errdetail("Its answers are right, but searches may be slower."),
+                errhint("Free some space or raise temp_file_limit, then run VACUUM again."));
+    return !holds_back;
 }
 
 void merge_everything(Maintenance *job) {
     seal_tail(job, NULL, NULL);
-    merge_all_that_pay(job, is_no_larger, changes_anything);
+    merge_all(job, policy_for_compaction);
 }

@@ -26,7 +26,7 @@ typedef struct BlockList {
     uint32 count;
 } BlockList;
 
-/* Unlinked blocks that scans with a snapshot older than `horizon` may still be reading. */
+/* Unlinked blocks that views with a snapshot older than `horizon` may still be reading. */
 typedef struct RetiredList {
     BlockList blocks;
     FullTransactionId horizon;
@@ -84,6 +84,16 @@ static inline int64 meta_live_rows(const Meta *meta) {
     for (uint32 i = 0; i < meta->segment_count; i++)
         rows += meta->segments[i].rows - meta->segments[i].dead;
     return rows;
+}
+
+/* Of the chosen segments, or of all if `chosen` is NULL. */
+static inline uint64 meta_segment_pages(const Meta *meta, const bool *chosen) {
+    uint64 pages = 0;
+
+    for (uint32 i = 0; i < meta->segment_count; i++)
+        if (chosen == NULL || chosen[i])
+            pages += meta->segments[i].pages.count;
+    return pages;
 }
 
 /* Whether a page with this stamp is part of a segment or of the tail. */

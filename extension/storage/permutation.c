@@ -9,7 +9,6 @@
 #include <math.h>
 
 #include "commands/tablespace.h"
-#include "miscadmin.h"
 #include "utils/logtape.h"
 
 #include "core/common/host.h"
@@ -130,7 +129,7 @@ static void load_range(Permutation *permutation, RangeSpill *spill) {
     LogicalTapeRewindForRead(spill->tape, (size_t)8 * BLCKSZ);
     while (LogicalTapeRead(spill->tape, spill->chunk, permutation->chunk_bytes) > 0) {
         scatter_chunk(permutation, spill, permutation->chunk_length);
-        CHECK_FOR_INTERRUPTS();
+        host_check_interrupts();
     }
     LogicalTapeClose(spill->tape);
     spill->tape = NULL;

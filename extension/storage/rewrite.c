@@ -34,9 +34,10 @@ struct Rewrite {
     TailInfo replaced_tail; /* with no rows if the tail stays */
     BlockNumber *unlinked;
     uint32 unlinked_count;
+    bool is_built;
 };
 
-static size_t maintenance_bytes(void) {
+size_t maintenance_bytes(void) {
     bool own_limit = MyBackendType == B_AUTOVAC_WORKER && autovacuum_work_mem != -1;
 
     return (size_t)(own_limit ? autovacuum_work_mem : maintenance_work_mem) * 1024;
@@ -90,8 +91,7 @@ static void build_segment(Rewrite *rewrite, PendingSegment *pending) {
         .width = pending->width,
         .entries = pending->entries,
         .memory_bytes = memory - Min(spool_memory(pending->entries), memory / 2),
-        .writer = segment_begin(rewrite->index, rewrite->space, pending->width,
-                                spool_count(pending->entries)),
+        .writer = segment_begin(rewrite->space, pending->width, spool_count(pending->entries)),
     };
 
     check_segment_count(rewrite->index, rewrite->built_count + 1);
@@ -130,6 +130,11 @@ void rewrite_add(Rewrite *rewrite, const NewEntry *entry) {
         build_segment(rewrite, pending);
         rewrite->pending = list_delete_ptr(rewrite->pending, pending);
     }
+}
+
+void rewrite_add_segment(Rewrite *rewrite, const Segment *segment) {
+    check_segment_count(rewrite->index, rewrite->built_count + 1);
+    rewrite->built[rewrite->built_count++] = segment_duplicate(segment, rewrite->space);
 }
 
 /* Takes over `blocks`. */
@@ -190,6 +195,8 @@ void rewrite_build(Rewrite *rewrite) {
     foreach (cell, rewrite->pending)
         build_segment(rewrite, lfirst(cell));
     rewrite->pending = NIL;
+    space_reserve_retirement(rewrite->space, rewrite->unlinked_count);
+    rewrite->is_built = true;
 }
 
 void rewrite_publish(Rewrite *rewrite) {
@@ -197,7 +204,8 @@ void rewrite_publish(Rewrite *rewrite) {
     BlockList retirement;
     MetaEdit edit;
 
-    rewrite_build(rewrite);
+    if (!rewrite->is_built)
+        rewrite_build(rewrite);
     retirement =
         space_prepare_retirement(rewrite->space, rewrite->unlinked, rewrite->unlinked_count);
 

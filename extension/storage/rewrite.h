@@ -16,19 +16,25 @@ extern uint32 max_segment_rows;
 
 typedef struct Rewrite Rewrite;
 
+/* maintenance_work_mem, or autovacuum's own setting. */
+size_t maintenance_bytes(void);
+
 /* Only CREATE INDEX and REINDEX give the heap. Everything lives in the current memory context. */
 Rewrite *rewrite_begin(Relation index, Relation building_on, const SegmentFormat *format,
                        FreeSpace *space);
 void rewrite_add(Rewrite *rewrite, const NewEntry *entry);
 
+/* Adds a copy of a whole segment, tombstones included. */
+void rewrite_add_segment(Rewrite *rewrite, const Segment *segment);
+
 /* Has rewrite_publish unlink a segment, or the tail as the view saw it. */
 void rewrite_replace_segment(Rewrite *rewrite, const Segment *segment);
 void rewrite_replace_tail(Rewrite *rewrite, const TailInfo *tail);
 
-/* Writes the segments of the entries added so far. */
+/* Writes the segments, once all entries are added and all that they replace is named. */
 void rewrite_build(Rewrite *rewrite);
 
-/* Does that too, and swaps them in with one write of the metapage. */
+/* Swaps them in with one write of the metapage. Only rewrite_build, if still due, takes blocks. */
 void rewrite_publish(Rewrite *rewrite);
 
 #endif

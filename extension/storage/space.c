@@ -4,9 +4,9 @@
 #include "storage/space.h"
 
 #include "miscadmin.h"
-#include "utils/snapmgr.h"
 
 #include "core/common/host.h"
+#include "storage/horizon.h"
 
 #define MAX_EXTENSION 64
 
@@ -15,6 +15,7 @@
 
 struct FreeSpace {
     Relation index;
+    BufferAccessStrategy ring;
 
     uint8 *used; /* a bit for each surveyed block */
     BlockNumber surveyed;
@@ -25,6 +26,10 @@ struct FreeSpace {
     BlockNumber extension_next;
     BlockNumber extension_end;
     uint32 taken;
+    uint64 most_taken; /* or 0 for no limit */
+
+    BlockNumber *reserved; /* taken, and to be given out again */
+    uint32 reserved_count;
 };
 
 BlockNumber *tail_blocks(Relation index, const TailInfo *tail, uint64 ordinal, uint32 *count) {
@@ -43,54 +48,75 @@ BlockNumber *tail_blocks(Relation index, const TailInfo *tail, uint64 ordinal, u
     return blocks;
 }
 
+static bool is_used(const FreeSpace *space, BlockNumber block) {
+    return space->used[block / 8] & (1 << block % 8);
+}
+
+/* Changes a block from free to used, or back. */
+static void flip(FreeSpace *space, BlockNumber block, bool was_used) {
+    if (block >= space->surveyed)
+        report_damage(space->index, psprintf("Block %u is past the end of the file.", block));
+    if (is_used(space, block) != was_used)
+        report_damage(space->index, psprintf("Block %u has two owners.", block));
+    space->used[block / 8] ^= 1 << block % 8;
+}
+
 static void mark_used(FreeSpace *space, const BlockNumber *blocks, uint32 count) {
     for (uint32 i = 0; i < count; i++) {
-        BlockNumber block = blocks[i];
-
-        if (block >= space->surveyed)
-            report_damage(space->index, psprintf("Block %u is past the end of the file.", block));
-        if (space->used[block / 8] & (1 << block % 8))
-            report_damage(space->index, psprintf("Block %u has two owners.", block));
-        space->used[block / 8] |= 1 << block % 8;
-        space->highest_used = Max(space->highest_used, block);
+        flip(space, blocks[i], false);
+        space->highest_used = Max(space->highest_used, blocks[i]);
     }
     space->free_blocks -= count;
 }
 
+static void mark_free(FreeSpace *space, const BlockNumber *blocks, uint32 count) {
+    for (uint32 i = 0; i < count; i++)
+        flip(space, blocks[i], true);
+    space->free_blocks += count;
+}
+
 /* Moves *list on to the list before it, and marks its blocks if there is a `space`. */
-static void pass_retired_list(Relation index, RetiredList *list, FreeSpace *space) {
+static void pass_retired_list(Relation index, RetiredList *list, FreeSpace *space,
+                              void (*mark)(FreeSpace *, const BlockNumber *, uint32)) {
     uint32 length;
     BlockNumber *words = block_list_read(index, &list->blocks, &length);
 
     memcpy(list, words, sizeof(RetiredList));
     if (space != NULL)
-        mark_used(space, words + LINK_WORDS, length - LINK_WORDS);
+        mark(space, words + LINK_WORDS, length - LINK_WORDS);
     pfree(words);
     CHECK_FOR_INTERRUPTS();
 }
 
-void space_release_retired(Relation index, Relation heap) {
-    Meta meta;
-    MetaEdit edit;
+/* Marks the released blocks as free if there is a `space`. Returns how many stay retired. */
+static uint64 release_retired(Relation index, FreeSpace *space) {
+    FullTransactionId horizon = horizon_of_views(index);
+    uint64 held_back = 0;
     uint32 needed = 0;
-
-    /* A temporary table's horizon ignores this backend's own open cursors. */
-    if (RelationUsesLocalBuffers(index))
-        heap = NULL;
+    MetaEdit edit;
+    Meta meta;
 
     meta_read(index, &meta);
     for (; needed < meta.retired_lists; needed++) {
-        if (GlobalVisCheckRemovableFullXid(heap, meta.retired.horizon))
+        if (FullTransactionIdPrecedes(meta.retired.horizon, horizon))
             break;
-        pass_retired_list(index, &meta.retired, NULL);
+        held_back += meta.retired.blocks.count - LINK_WORDS;
+        pass_retired_list(index, &meta.retired, NULL, NULL);
     }
     if (needed == meta.retired_lists)
-        return;
+        return held_back;
+    for (uint32 i = needed; i < meta.retired_lists && space != NULL; i++)
+        pass_retired_list(index, &meta.retired, space, mark_free);
 
-    /* Logged before any reuse, since another backend's horizon may lag behind ours. */
+    /* Logged before any reuse, since the lists' own pages are among the blocks. */
     edit = meta_edit(index);
     edit.meta->retired_lists = needed;
     meta_commit(edit);
+    return held_back;
+}
+
+uint64 space_release_retired(Relation index) {
+    return release_retired(index, NULL);
 }
 
 FreeSpace *space_survey(Relation index) {
@@ -121,14 +147,18 @@ FreeSpace *space_survey(Relation index) {
         pfree(blocks);
     }
     for (uint32 i = 0; i < meta.retired_lists; i++)
-        pass_retired_list(index, &meta.retired, space);
+        pass_retired_list(index, &meta.retired, space, mark_used);
     return space;
 }
 
-FreeSpace *space_past_end(Relation index) {
+FreeSpace *space_recycle(Relation index) {
     FreeSpace *space = palloc0(sizeof(FreeSpace));
 
     space->index = index;
+    space->surveyed = RelationGetNumberOfBlocks(index);
+    space->used = memset(host_alloc(space->surveyed / 8 + 1), 0xFF, space->surveyed / 8 + 1);
+    space->highest_used = space->surveyed; /* a retired block has been logged, so it may be spare */
+    release_retired(index, space);
     return space;
 }
 
@@ -136,9 +166,31 @@ uint32 space_free_blocks(const FreeSpace *space) {
     return space->free_blocks;
 }
 
+BlockNumber space_used_end(const FreeSpace *space) {
+    return space->highest_used + 1;
+}
+
+BlockNumber space_reach(const FreeSpace *space, uint64 count) {
+    BlockNumber block = space->cursor;
+
+    if (count > space->free_blocks)
+        return InvalidBlockNumber;
+    for (; count > 0; block++)
+        count -= !is_used(space, block);
+    return block;
+}
+
+void space_use_ring(FreeSpace *space, BufferAccessStrategy ring) {
+    space->ring = ring;
+}
+
+void space_limit(FreeSpace *space, uint64 blocks) {
+    space->most_taken = Max(blocks, 1);
+}
+
 static BlockNumber take_surveyed(FreeSpace *space, BlockNumber limit) {
     for (; space->cursor < limit; space->cursor++)
-        if (!(space->used[space->cursor / 8] & (1 << space->cursor % 8))) {
+        if (!is_used(space, space->cursor)) {
             space->free_blocks--;
             return space->cursor++;
         }
@@ -148,25 +200,55 @@ static BlockNumber take_surveyed(FreeSpace *space, BlockNumber limit) {
 /* Grows by an eighth of what has been taken so far, so that few blocks are left unused. */
 static void extend_file(FreeSpace *space) {
     Buffer buffers[MAX_EXTENSION];
+    uint32 wanted = Min(space->taken / 8 + 1, MAX_EXTENSION);
     uint32 added;
 
-    space->extension_next =
-        ExtendBufferedRelBy(BMR_REL(space->index), MAIN_FORKNUM, NULL, 0,
-                            Min(space->taken / 8 + 1, MAX_EXTENSION), buffers, &added);
+    if (space->most_taken > 0 && space->taken > space->most_taken)
+        ereport(ERROR, errcode(ERRCODE_DISK_FULL),
+                errmsg("a merge of index \"%s\" would fill the disk",
+                       RelationGetRelationName(space->index)));
+
+    /* They are pinned together, and a ring replaces a pinned buffer with one from the pool. */
+    if (space->ring != NULL)
+        wanted = Min(wanted, (uint32)GetAccessStrategyBufferCount(space->ring) / 2 + 1);
+    space->extension_next = ExtendBufferedRelBy(BMR_REL(space->index), MAIN_FORKNUM, space->ring, 0,
+                                                wanted, buffers, &added);
     space->extension_end = space->extension_next + added;
     for (uint32 i = 0; i < added; i++)
         ReleaseBuffer(buffers[i]);
 }
 
-BlockNumber space_take(FreeSpace *space) {
-    BlockNumber block = take_surveyed(space, space->surveyed);
+static BlockNumber space_take(FreeSpace *space) {
+    BlockNumber block;
 
+    if (space->reserved_count > 0)
+        return space->reserved[--space->reserved_count];
+    block = take_surveyed(space, space->surveyed);
     space->taken++;
     if (block != InvalidBlockNumber)
         return block;
     if (space->extension_next == space->extension_end)
         extend_file(space);
     return space->extension_next++;
+}
+
+BlockNumber space_write_page(FreeSpace *space, PageStamp stamp, const void *payload, size_t bytes) {
+    BlockNumber block = space_take(space);
+
+    page_write(space->index, page_claim(space->index, block, space->ring), stamp, payload, bytes);
+    host_check_interrupts();
+    return block;
+}
+
+BlockNumber space_copy_page(FreeSpace *space, Buffer source, PageStamp stamp) {
+    PGAlignedBlock copy;
+    size_t used = ((PageHeader)BufferGetPage(source))->pd_lower;
+
+    memcpy(copy.data, BufferGetPage(source), BLCKSZ);
+    UnlockReleaseBuffer(source);
+    if (used < PAYLOAD_OFFSET || used > BLCKSZ)
+        report_damage(space->index, "A page has an impossible length.");
+    return space_write_page(space, stamp, page_payload(copy.data), used - PAYLOAD_OFFSET);
 }
 
 BlockList space_write_list(FreeSpace *space, uint64 id, const BlockNumber *blocks, uint32 count) {
@@ -180,6 +262,15 @@ BlockList space_write_list(FreeSpace *space, uint64 id, const BlockNumber *block
     list = block_list_write(space->index, id, with_chain, count);
     pfree(with_chain);
     return list;
+}
+
+void space_reserve_retirement(FreeSpace *space, uint32 count) {
+    uint32 pages = count > 0 ? block_list_pages(LINK_WORDS + count) : 0;
+
+    space->reserved = host_alloc(pages * sizeof(BlockNumber));
+    for (uint32 i = 0; i < pages; i++)
+        space->reserved[i] = space_take(space);
+    space->reserved_count = pages;
 }
 
 BlockList space_prepare_retirement(FreeSpace *space, const BlockNumber *blocks, uint32 count) {

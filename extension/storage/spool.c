@@ -8,10 +8,10 @@
 #endif
 
 #include "commands/tablespace.h"
-#include "miscadmin.h"
 #include "nodes/pg_list.h"
 #include "storage/buffile.h"
 
+#include "core/common/host.h"
 #include "core/common/random.h"
 
 #define BATCH_BYTES ((size_t)96 * 1024)
@@ -108,7 +108,7 @@ bool spool_read(Spool *spool, uint32 number, EntryBatch *batch) {
     uint64 first = (uint64)number * spool->batch_capacity;
     char *bytes = spool->open;
 
-    CHECK_FOR_INTERRUPTS();
+    host_check_interrupts();
     if (first >= spool->count)
         return false;
     if (first + spool->batch_capacity <= spool->count)

@@ -10,11 +10,6 @@
 
 #include "core/common/host.h"
 
-typedef struct EntryHeader {
-    ItemPointerData tid;
-    uint16 width;
-} EntryHeader;
-
 static const Meta *locked_meta(Buffer meta_buffer) {
     return page_meta(BufferGetPage(meta_buffer));
 }
@@ -79,7 +74,7 @@ static void write_entry(Relation index, Buffer meta_buffer, const char *bytes, s
 
 TailGrowth tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
                        bool despite_doubt) {
-    size_t length = sizeof(EntryHeader) + entry_bytes(format, entry->width);
+    size_t length = tail_row_bytes(format, entry->width);
     EntryHeader *header = palloc(length);
     TailGrowth growth;
     Buffer meta_buffer;
@@ -102,6 +97,25 @@ TailGrowth tail_append(Relation index, const SegmentFormat *format, const NewEnt
     UnlockReleaseBuffer(meta_buffer);
     pfree(header);
     return growth;
+}
+
+void tail_move(Relation index, FreeSpace *space, TailInfo *tail) {
+    uint64 id = new_owner_id(), first = tail->start / PAYLOAD_BYTES;
+    uint32 count;
+    BlockNumber *blocks = tail_blocks(index, tail, tail->last_ordinal + 1, &count);
+    BlockNumber next = InvalidBlockNumber;
+
+    if (count > space_free_blocks(space))
+        return;
+    for (uint32 i = count; i-- > 0; next = blocks[i]) {
+        Buffer buffer = page_read(index, blocks[i], BUFFER_LOCK_SHARE, tail->id, first + i);
+
+        blocks[i] = space_copy_page(space, buffer, (PageStamp){id, first + i, next});
+    }
+    tail->id = id;
+    tail->start_block = blocks[0];
+    tail->end_block = blocks[tail->end / PAYLOAD_BYTES - first];
+    tail->last_block = blocks[count - 1];
 }
 
 typedef struct TailReader {

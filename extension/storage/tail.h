@@ -6,6 +6,11 @@
 
 #include "storage/format.h"
 
+typedef struct EntryHeader {
+    ItemPointerData tid;
+    uint16 width;
+} EntryHeader;
+
 /* The tail's entries of one width, in backend memory. */
 typedef struct TailRows {
     uint32 width;
@@ -42,12 +47,22 @@ typedef struct TailGrowth {
 TailGrowth tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
                        bool despite_doubt);
 
+/*
+ * Copies the tail onto free blocks of `space`, if it has enough, and describes the copy in *tail.
+ * Nobody else may be using the index.
+ */
+void tail_move(Relation index, FreeSpace *space, TailInfo *tail);
+
 TailCopy *tail_copy_create(const TailInfo *tail, MemoryContext memory);
 void tail_copy_catch_up(TailCopy *copy, Relation index, const SegmentFormat *format,
                         const TailInfo *tail);
 
 static inline uint32 entry_bytes(const SegmentFormat *format, uint32 width) {
     return width == NULL_WIDTH ? 0 : format->entry_bytes(width);
+}
+
+static inline uint32 tail_row_bytes(const SegmentFormat *format, uint32 width) {
+    return sizeof(EntryHeader) + entry_bytes(format, width);
 }
 
 static inline bool tail_is_full(const TailInfo *tail, const SegmentFormat *format) {

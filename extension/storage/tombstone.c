@@ -6,16 +6,9 @@
  */
 #include "storage/merge.h"
 
-#include "commands/vacuum.h"
 #include "port/pg_bitutils.h"
 
 #define ROWS_PER_PAGE ((uint32)PAYLOAD_BYTES * 8)
-
-#if PG_VERSION_NUM >= 180000
-#define pace_vacuum() vacuum_delay_point(false)
-#else
-#define pace_vacuum() vacuum_delay_point()
-#endif
 
 static void store_page(const Segment *segment, uint32 page, const uint8 *bits, size_t bytes) {
     GenericXLogState *record = GenericXLogStart(segment->index);
@@ -59,6 +52,7 @@ static uint32 mark_segment(const Segment *segment, IndexBulkDeleteCallback is_de
 void set_tombstones(Maintenance *job, IndexBulkDeleteCallback is_dead, void *context) {
     const View *view = maintenance_view(job);
 
+    maintenance_admit_inserts(job, view);
     for (uint32 i = 0; i < view->meta.segment_count; i++) {
         uint32 dead = mark_segment(view->parts[i].segment, is_dead, context);
 
@@ -69,4 +63,5 @@ void set_tombstones(Maintenance *job, IndexBulkDeleteCallback is_dead, void *con
             meta_commit(edit);
         }
     }
+    maintenance_exclude_inserts(job);
 }

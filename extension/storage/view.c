@@ -3,14 +3,19 @@
  */
 #include "storage/view.h"
 
-#include "miscadmin.h"
-
+#include "core/common/host.h"
 #include "storage/cache.h"
+#include "storage/horizon.h"
 
 #define ROWS_AT_ONCE 1024
 #define ENTRY_BYTES_AT_ONCE ((size_t)128 * 1024)
 
 View *view_open(Relation index, const SegmentFormat *format) {
+    horizon_hold(index);
+    return view_open_locked(index, format);
+}
+
+View *view_open_locked(Relation index, const SegmentFormat *format) {
     View *view = palloc(sizeof(View));
     const Meta *meta = &view->meta;
     List *tail_rows = NIL;
@@ -112,7 +117,7 @@ void part_visit_rows(const View *view, const Part *part, bool with_entries, RowV
     for (uint32 first = 0; first < part->rows && more; first += at_once) {
         uint32 count = Min(part->rows - first, at_once);
 
-        CHECK_FOR_INTERRUPTS();
+        host_check_interrupts();
         part_tid_range(part, first, count, tids);
         if (bytes > 0 && part->segment != NULL)
             view->format->read_entries(part->segment, first, count, entries);

@@ -2,7 +2,7 @@
  * view.h: an index as it was at one moment, as a list of parts.
  *
  * A view holds every row that is visible to a snapshot taken before it, each once, whatever is
- * sealed or merged later. That snapshot, or the maintenance lock, keeps its pages from reuse.
+ * sealed or merged later. Its pages are not reused while it is open and that snapshot lasts.
  */
 #ifndef PGSIEVE_STORAGE_VIEW_H
 #define PGSIEVE_STORAGE_VIEW_H
@@ -29,6 +29,9 @@ typedef struct View {
 
 /* The view lasts as long as the current memory context. */
 View *view_open(Relation index, const SegmentFormat *format);
+
+/* For a holder of the tail lock, whose locks keep the pages from reuse: see maintenance.h. */
+View *view_open_locked(Relation index, const SegmentFormat *format);
 
 /* The heap TIDs of the listed rows, or of consecutive ones; invalid where a row is dead. */
 void part_tids(const Part *part, const uint32 *rows, int count, ItemPointerData *tids);

@@ -3,12 +3,9 @@
  */
 #include "storage/writer.h"
 
-#include "miscadmin.h"
-
 #include "core/common/host.h"
 
 struct SegmentWriter {
-    Relation index;
     FreeSpace *space;
     SegmentInfo info;
     BlockNumber *blocks; /* by page; info.pages.count of them are reserved */
@@ -46,14 +43,10 @@ ArrayWriter *array_begin(SegmentWriter *writer, uint32 item_bytes, uint64 count,
 
 static void write_page(ArrayWriter *writer, const char *payload, size_t bytes) {
     SegmentWriter *segment = writer->segment;
-    BlockNumber block = space_take(segment->space);
+    PageStamp stamp = {segment->info.pages.id, writer->page, InvalidBlockNumber};
 
-    page_write(segment->index, page_claim(segment->index, block, NULL),
-               (PageStamp){segment->info.pages.id, writer->page, InvalidBlockNumber}, payload,
-               bytes);
-    segment->blocks[writer->page++] = block;
+    segment->blocks[writer->page++] = space_write_page(segment->space, stamp, payload, bytes);
     segment->pages_written++;
-    CHECK_FOR_INTERRUPTS();
 }
 
 void array_add(ArrayWriter *writer, const void *items, uint64 count) {
@@ -117,11 +110,10 @@ static void write_zeroes(SegmentWriter *writer, uint64 bytes) {
     array_end(array_writer);
 }
 
-SegmentWriter *segment_begin(Relation index, FreeSpace *space, uint32 width, uint32 rows) {
+SegmentWriter *segment_begin(FreeSpace *space, uint32 width, uint32 rows) {
     SegmentWriter *writer = palloc0(sizeof(SegmentWriter));
     SegmentArray tids;
 
-    writer->index = index;
     writer->space = space;
     writer->info.pages.id = new_owner_id();
     writer->info.rows = rows;
@@ -142,4 +134,17 @@ SegmentInfo segment_end(SegmentWriter *writer) {
         elog(ERROR, "a segment was ended with an array still open");
     *pages = space_write_list(writer->space, pages->id, writer->blocks, pages->count);
     return writer->info;
+}
+
+SegmentInfo segment_duplicate(const Segment *segment, FreeSpace *space) {
+    SegmentInfo info = segment->info;
+    uint64 id = new_owner_id();
+    BlockNumber *blocks = host_alloc(info.pages.count * sizeof(BlockNumber));
+
+    for (uint32 page = 0; page < info.pages.count; page++)
+        blocks[page] = space_copy_page(space, segment_lock_page(segment, page, BUFFER_LOCK_SHARE),
+                                       (PageStamp){id, page, InvalidBlockNumber});
+    info.pages = space_write_list(space, id, blocks, info.pages.count);
+    pfree(blocks);
+    return info;
 }

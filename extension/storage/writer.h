@@ -25,7 +25,10 @@ void segment_add_tids(SegmentWriter *writer, const ItemPointerData *tids, uint32
 /* Stores the method's description of its arrays, of any size. */
 void segment_set_root(SegmentWriter *writer, const void *root, size_t bytes);
 
-SegmentWriter *segment_begin(Relation index, FreeSpace *space, uint32 width, uint32 rows);
+SegmentWriter *segment_begin(FreeSpace *space, uint32 width, uint32 rows);
 SegmentInfo segment_end(SegmentWriter *writer);
+
+/* Writes the same pages on other blocks. They get a new id, since backends cache blocks by id. */
+SegmentInfo segment_duplicate(const Segment *segment, FreeSpace *space);
 
 #endif

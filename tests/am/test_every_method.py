@@ -113,7 +113,8 @@ def test_vacuum_of_half_the_rows_writes_less_than_a_build(start_faulty_server, s
     items = Items(db, subject).load()
     build = faults.count_events(db, Event.WRITE, items.create_index)
     db.execute("DELETE FROM items WHERE id % 2 = 0")
-    assert faults.count_events(db, Event.WRITE, lambda: db.execute("VACUUM items")) < 0.7 * build
+    vacuum = "VACUUM (TRUNCATE off) items"  # to shrink the file, it would write the rows twice
+    assert faults.count_events(db, Event.WRITE, lambda: db.execute(vacuum)) < 0.7 * build
 
 
 @for_each_method

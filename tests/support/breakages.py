@@ -34,10 +34,16 @@ BREAKAGES = {
         "storage/test_races.py -k never_wait",
     ),
     "seal on the pages of a running merge": (
-        "storage/merge.c",
-        r"space_past_end\(index\)",
-        "space_survey(index)",
+        "storage/maintenance.c",
+        r"space_recycle\(job->index\)",
+        "space_survey(job->index)",
         "storage/test_races.py -k long_merge",
+    ),
+    "merge the segments of a running merge": (
+        "storage/maintenance.c",
+        r"is_beside \? find_fence\(index\) : 0",
+        "is_beside ? 0 * find_fence(index) : 0",
+        "storage/test_insert_work.py -k long_vacuum",
     ),
     "refuse a width on the word of one view": (
         "am/width.c",
@@ -59,20 +65,20 @@ BREAKAGES = {
     ),
     "keep the tail's dead rows": (
         "am/vacuum.c",
-        r"seal_tail\(&job, count_if_dead, &state\)",
-        "seal_tail(&job, NULL, NULL)",
+        r"drop_dead_tail_rows\(&job, is_dead, context\)",
+        "0",
         "am/test_random_sql.py",
     ),
     "reuse pages at once": (
         "storage/space.c",
-        r"if \(GlobalVisCheckRemovableFullXid\(",
-        "if (true || GlobalVisCheckRemovableFullXid(",
+        r"if \(FullTransactionIdPrecedes\(",
+        "if (true || FullTransactionIdPrecedes(",
         "storage/test_races.py -k scan_keeps",
     ),
     "never reuse pages": (
         "storage/space.c",
-        r"if \(GlobalVisCheckRemovableFullXid\(",
-        "if (false && GlobalVisCheckRemovableFullXid(",
+        r"if \(FullTransactionIdPrecedes\(",
+        "if (false && FullTransactionIdPrecedes(",
         "storage/test_crashes.py",
     ),
     "ignore the stamp of a page": (

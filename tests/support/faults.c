@@ -8,12 +8,14 @@
 
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <sys/time.h>
 
 #include "access/generic_xlog.h"
 #include "access/xlog.h"
 #include "access/xloginsert.h"
 #include "catalog/pg_type.h"
+#include "commands/vacuum.h"
 #include "executor/instrument.h"
 #include "fmgr.h"
 #include "miscadmin.h"
@@ -22,6 +24,7 @@
 #include "storage/smgr.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/timestamp.h"
 
 #include "storage/rewrite.h"
 
@@ -30,20 +33,28 @@ typedef enum Event {
     WRITE = 2,
     UPKEEP_READ = 4,
     UPKEEP_WRITE = 8,
-    READ_AHEAD = 32
+    COST_DELAY = 16,
+    READ_AHEAD = 32,
+    REWRITTEN_ROW = 256
 } Event;
 typedef enum Action {
     PAUSE,
     KILL,
     CANCEL,
-    FILL_DISK
+    FILL_DISK,
+    LOSE_A_MINUTE
 } Action;
 
 static int counted_events;
 static int countdown;
 static Action action;
 static bool disk_is_full;
+static bool is_late;
 static int page_locks;
+
+/* A disk with so many blocks left for segments, if not negative. A quota is hidden from statvfs. */
+static int64 free_blocks = -1;
+static bool is_quota;
 
 static void happen(Event event) {
     int events = event | (page_locks > 0 ? event * UPKEEP_READ : 0);
@@ -54,6 +65,8 @@ static void happen(Event event) {
         XLogFlush(XactLastRecEnd); /* or recovery would rarely see a change that is half done */
     if (action == FILL_DISK)
         disk_is_full = true;
+    else if (action == LOSE_A_MINUTE)
+        is_late = true;
     else
         raise(action == PAUSE ? SIGSTOP : action == KILL ? SIGKILL : SIGINT);
 }
@@ -139,9 +152,21 @@ WRAPPER(BlockNumber, ExtendBufferedRelBy, BufferManagerRelation index, ForkNumbe
         uint32 *added) {
     volatile BlockNumber first;
 
+    if (free_blocks >= 0 && wanted > free_blocks)
+        ereport(ERROR, errcode(ERRCODE_DISK_FULL), errmsg("could not extend file"));
     ON_THE_DISK(
         first = __real_ExtendBufferedRelBy(index, fork, strategy, flags, wanted, buffers, added));
+    if (free_blocks >= 0)
+        free_blocks -= *added;
     return first;
+}
+
+WRAPPER(int, statvfs, const char *path, struct statvfs *disk) {
+    int result = __real_statvfs(path, disk);
+
+    if (free_blocks >= 0 && !is_quota)
+        disk->f_bavail = free_blocks * BLCKSZ / disk->f_frsize;
+    return result;
 }
 
 WRAPPER(XLogRecPtr, GenericXLogFinish, GenericXLogState *record) {
@@ -156,6 +181,23 @@ WRAPPER(XLogRecPtr, log_newpage_buffer, Buffer buffer, bool standard) {
 
     happen(WRITE);
     return end;
+}
+
+WRAPPER(void, rewrite_add, Rewrite *rewrite, const NewEntry *entry) {
+    happen(REWRITTEN_ROW);
+    __real_rewrite_add(rewrite, entry);
+}
+
+WRAPPER(void, vacuum_delay_point, bool is_analyze) {
+    if (InterruptHoldoffCount > 0)
+        elog(ERROR, "vacuum would sleep with a buffer locked");
+    if (VacuumCostActive && VacuumCostBalance >= vacuum_cost_limit)
+        happen(COST_DELAY);
+    __real_vacuum_delay_point(is_analyze);
+}
+
+WRAPPER(TimestampTz, GetCurrentTimestamp, void) {
+    return __real_GetCurrentTimestamp() + (is_late ? USECS_PER_MINUTE : 0);
 }
 
 WRAPPER(void, LockPage, Relation index, BlockNumber block, LOCKMODE mode) {
@@ -183,7 +225,7 @@ Datum fault_arm(PG_FUNCTION_ARGS) {
     counted_events = PG_GETARG_INT32(0);
     countdown = PG_GETARG_INT32(1);
     action = PG_GETARG_INT32(2);
-    disk_is_full = false;
+    disk_is_full = is_late = false;
     page_locks = 0;
     PG_RETURN_INT32(left);
 }
@@ -235,5 +277,12 @@ Datum fault_cap_memory(PG_FUNCTION_ARGS) {
 PG_FUNCTION_INFO_V1(fault_limit_segments);
 Datum fault_limit_segments(PG_FUNCTION_ARGS) {
     max_segment_rows = PG_GETARG_INT32(0);
+    PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(fault_limit_disk);
+Datum fault_limit_disk(PG_FUNCTION_ARGS) {
+    free_blocks = PG_GETARG_INT32(0);
+    is_quota = PG_GETARG_BOOL(1);
     PG_RETURN_VOID();
 }

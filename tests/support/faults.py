@@ -21,7 +21,9 @@ class Event(IntFlag):
     WRITE = 2
     UPKEEP_READ = 4  # under one of the locks of storage/locks.h
     UPKEEP_WRITE = 8
+    COST_DELAY = 16  # vacuum is about to sleep
     READ_AHEAD = 32  # a read has been started, and not waited for
+    REWRITTEN_ROW = 256  # goes into a new segment
 
 
 class Action(IntEnum):
@@ -29,6 +31,7 @@ class Action(IntEnum):
     KILL = 1
     CANCEL = 2
     FILL_DISK = 3
+    LOSE_A_MINUTE = 4  # on the clock that pgsieve reads
 
 
 def wrapping(source):
@@ -44,6 +47,7 @@ def install(db):
         "fault_longest_deafness() RETURNS float8",
         "fault_cap_memory(bigint) RETURNS boolean",
         "fault_limit_segments(int) RETURNS void",
+        "fault_limit_disk(int, boolean) RETURNS void",
     ]:
         db.execute(f"CREATE FUNCTION {signature} AS 'pgsieve' LANGUAGE c")
 

@@ -16,6 +16,9 @@ void *host_realloc(void *memory, size_t bytes);
 void host_free(void *memory);
 void host_check_interrupts(void);
 
+/* If set, the extension's host_check_interrupts calls it too, unless a buffer is locked. */
+extern void (*host_pacer)(void);
+
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define DIVIDE_UP(a, b) (((a) + (b) - 1) / (b))
