@@ -142,7 +142,7 @@ def test_rows_that_arrive_during_a_build_or_a_check_are_indexed_once(stage, stat
 
 
 class TestSealBesideAMerge:
-    OVERFLOW = 4300  # rows that take 64 times the usual tail
+    OVERFLOW = 1100  # rows that take more than the longest tail beside a merge
 
     @pytest.fixture(autouse=True)
     def sessions(self, start_faulty_server):
