@@ -92,6 +92,12 @@ def _start_shared_server(extension_build):
     yield from _server_factory(extension_build)
 
 
+def _with_extension_in_template(server):
+    with server.connect("template1") as template:
+        template.execute("CREATE EXTENSION pgsieve CASCADE")
+    return server
+
+
 @pytest.fixture(scope="session")
 def server(request):
     """The server that tests share. Each new database in it has the extension."""
@@ -100,14 +106,10 @@ def server(request):
             shared = cleanup.enter_context(server_in_container(SETTINGS))
         else:
             shared = request.getfixturevalue("_start_shared_server")()
-        with shared.connect("template1") as template:
-            template.execute("CREATE EXTENSION pgsieve CASCADE")
-        yield shared
+        yield _with_extension_in_template(shared)
 
 
-@pytest.fixture
-def connect(server):
-    """connect(**psycopg_options) opens a connection to the test's own database."""
+def _own_database(server):
     database = f"test_{next(_serial_numbers)}"
     earlier_log = server.log_size()
     with server.connect() as admin:
@@ -127,6 +129,24 @@ def connect(server):
         admin.execute(f"DROP DATABASE {database} WITH (FORCE)")
     log = server.read_log(earlier_log)
     assert "was terminated by signal" not in log, f"a backend crashed:\n{log[-4000:]}"
+
+
+@pytest.fixture
+def connect(server):
+    """connect(**psycopg_options) opens a connection to the test's own database."""
+    yield from _own_database(server)
+
+
+@pytest.fixture(scope="module")
+def _faulty_server(_faulty_build):
+    for start in _server_factory(_faulty_build):
+        yield _with_extension_in_template(start())
+
+
+@pytest.fixture
+def connect_faulty(_faulty_server):
+    """As connect, with a library that faults.py can make fail in any way short of a crash."""
+    yield from _own_database(_faulty_server)
 
 
 @pytest.fixture

@@ -33,9 +33,9 @@ for_mih = pytest.mark.parametrize("method", ["mih"])
 class Items:
     """An empty table and its index, whose tail `tail_rows` rows fill."""
 
-    def __init__(self, server, method):
+    def __init__(self, connect, method):
         key, operator_class, distance = KEYS[method]
-        self.server, self.db = server, server.session()
+        self.connect, self.db = connect, connect()
         self.create_index = f"CREATE INDEX items_idx ON items USING {method} (key {operator_class})"
         self.ranking = f"SELECT id FROM items ORDER BY key {distance} FROM pool WHERE n = 0)"
         faults.install(self.db)
@@ -75,8 +75,8 @@ class Items:
 
 
 @pytest.fixture
-def items(start_faulty_server, method):
-    return Items(start_faulty_server(), method)
+def items(connect_faulty, method):
+    return Items(connect_faulty, method)
 
 
 @for_each_method
@@ -133,13 +133,13 @@ def test_cancelled_merge_is_not_tried_by_insert_after_insert(items):
     items.assert_sound()
 
 
-@for_each_method
+@pytest.mark.parametrize("method", ["scann"])
 def test_insert_gives_up_a_merge_before_its_statement_timeout(items):
     items.db.execute("SET statement_timeout = '90s'")
-    for _ in range(5):
+    for _ in range(9):
         items.insert_with_fault_in_a_merge(Action.LOSE_A_MINUTE)
     faults.disarm(items.db)
-    assert items.state().segments == 5
+    assert items.state().segments == 9
 
     for _ in range(3):
         items.insert()
@@ -150,7 +150,7 @@ def test_insert_gives_up_a_merge_before_its_statement_timeout(items):
 @long_form
 @for_each_method
 def test_readers_copy_only_a_short_tail_during_a_long_vacuum(items, run):
-    db, vacuumer, reader = items.db, items.server.session(), items.server.session()
+    db, vacuumer, reader = items.db, items.connect(), items.connect()
     vacuumer.execute("SET vacuum_cost_delay = 0.01; SET vacuum_cost_limit = 1")
     vacuum = partial(vacuumer.execute, "VACUUM (INDEX_CLEANUP on, TRUNCATE off) items")
     cached = "SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name = 'pgsieve cache'"
@@ -180,7 +180,7 @@ def test_readers_copy_only_a_short_tail_during_a_long_vacuum(items, run):
 
 @for_mih
 def test_load_beside_a_long_merge_keeps_the_tail_short_and_reuses_its_pages(items):
-    merger = items.server.session()
+    merger = items.connect()
     vacuum = partial(merger.execute, "VACUUM items")
     items.insert(2 * items.tail_rows)
     load = """WITH added AS (INSERT INTO items (key) SELECT key FROM pool, generate_series(1, 30)

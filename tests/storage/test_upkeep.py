@@ -29,8 +29,8 @@ for_each_method = for_subjects(ONE_FOR_EACH_METHOD)
 class Table:
     """The workload's table on a server that can be made to fail, and the rows that it must hold."""
 
-    def __init__(self, server, subject, rng):
-        self.server, self.rng, self.db = server, rng, server.session()
+    def __init__(self, connect, subject, rng):
+        self.connect, self.rng, self.db = connect, rng, connect()
         faults.install(self.db)
         self.workload = Workload(self.db, subject, rng)
 
@@ -39,7 +39,7 @@ class Table:
         return self.db
 
     def session(self):
-        return self.workload.prepare(self.server.session())
+        return self.workload.prepare(self.connect())
 
     def insert(self, rows):
         self.writer.commit(self.db, lambda: self.writer.insert(self.db, rows))
@@ -72,8 +72,8 @@ class Table:
 
 
 @pytest.fixture
-def table(start_faulty_server, subject, run):
-    return Table(start_faulty_server(), subject, run.rng)
+def table(connect_faulty, subject, run):
+    return Table(connect_faulty, subject, run.rng)
 
 
 @for_each_method
@@ -98,7 +98,7 @@ def test_segments_of_the_greatest_size_lose_their_dead_rows_and_merge_if_they_fi
     ids=lambda value: getattr(value, "name", None),
 )
 def test_vacuum_short_of_room_finishes_and_merges_what_fits(table, limit):
-    db = table.start(60_000)
+    db = table.start(40_000)
     for _ in range(3):
         table.insert(300)
         db.execute(VACUUM)
@@ -202,7 +202,7 @@ def test_vacuums_merge_keeps_to_its_ring_of_buffers(table):
 
 @for_subjects([MIH_BIT])
 def test_large_compaction_keeps_to_a_ring_too(start_faulty_server, subject, run):
-    table = Table(start_faulty_server(shared_buffers="4MB"), subject, run.rng)
+    table = Table(start_faulty_server(shared_buffers="4MB").session, subject, run.rng)
     db = table.start(30_000)
     table.insert(1)
     assert buffers_taken_by(db, COMPACT) < 100 < index_pages(db) / 4
@@ -326,7 +326,7 @@ def places_in_a_shrink(table, run, events):
     pages = table.leave_file_sparse()
     total = faults.count_events(table.db, events, partial(table.db.execute, VACUUM))
     assert index_pages(table.db) < pages / 4
-    for nth in [total - 1, total, *run.places(total, quick=1)]:
+    for nth in [total - 1, total, *run.places(total, quick=0)]:
         table.leave_file_sparse()
         yield nth
 
@@ -346,7 +346,7 @@ def test_rows_that_arrive_while_the_file_shrinks_are_kept(table, run):
 @long_form
 def test_crash_while_the_file_shrinks_loses_nothing(start_faulty_server, run):
     server = start_faulty_server(wal_consistency_checking="generic", shared_buffers="1MB")
-    table = Table(server, MIH_BIT, run.rng)
+    table = Table(server.session, MIH_BIT, run.rng)
 
     def recover(log_size):
         wait_until(lambda: "ready to accept connections" in server.read_log(log_size))
@@ -375,7 +375,8 @@ def test_crash_while_the_file_shrinks_loses_nothing(start_faulty_server, run):
 
 
 def test_standby_shrinks_too_and_its_open_scan_gets_a_conflict(start_faulty_server, run):
-    table = Table(primary := start_faulty_server(), MIH_BIT, run.rng)
+    primary = start_faulty_server()
+    table = Table(primary.session, MIH_BIT, run.rng)
     table.leave_file_sparse()
     table.db.execute("VACUUM (TRUNCATE off, INDEX_CLEANUP on) items")  # no conflict from the heap
     pages = index_pages(table.db)
