@@ -18,7 +18,7 @@ from tests.support.queries import by_forced_index, column, index_state, value, v
 from tests.support.servers import wait_until
 from tests.support.shapes import BY_INDEX, BY_SEQSCAN, OpenScan, assert_ranking, results_of
 from tests.support.soak import long_form
-from tests.support.subjects import ONE_FOR_EACH_METHOD, Items, for_subjects
+from tests.support.subjects import MIH_BIT, ONE_FOR_EACH_METHOD, Items, for_subjects
 from tests.support.workload import Workload, Writer, index_pages
 
 ROWS = 2500
@@ -282,6 +282,30 @@ def test_retired_pages_wait_for_an_old_snapshot_and_no_longer(start_server, subj
         assert growth() > 3
         scan.finish()
     assert [growth() for _ in range(4)][-1] == 0  # the tail's spare blocks are filled first
+
+
+@for_subjects([MIH_BIT])
+def test_scan_holds_pages_back_while_it_is_open_whatever_its_subtransaction_does(db, subject, run):
+    workload, warnings = Workload(db, subject, run.rng), []
+    workload.start(db, run.rng, 100)
+    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    held = """SELECT count(*) FROM pg_locks
+              WHERE relation = 'items_idx'::regclass AND mode = 'RowShareLock'"""
+    with db.transaction():
+        db.execute(f"{BY_INDEX}; DECLARE scan CURSOR FOR {workload.ranking(run.rng)}")
+        with db.transaction(force_rollback=True):
+            db.execute("FETCH scan")
+        assert value(db, held) == 1
+        db.execute("CLOSE scan")
+        assert value(db, held) == 0
+
+        failing = f"SELECT 1 / (id - id) FROM ({workload.ranking(run.rng, 'LIMIT 5')}) nearest"
+        with pytest.raises(errors.DivisionByZero), db.transaction():
+            db.execute(failing)
+        assert value(db, held) == 0
+    with pytest.raises(errors.DivisionByZero):
+        db.execute(f"{BY_INDEX}; {failing}")
+    assert warnings == []
 
 
 @for_each_method
