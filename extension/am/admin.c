@@ -221,10 +221,12 @@ Datum pgsieve_index_state(PG_FUNCTION_ARGS) {
                 errmsg("partitioned index \"%s\" stores nothing", RelationGetRelationName(index)),
                 errhint("Ask about its partitions."));
     meta_read(index, &meta);
-    index_close(index, AccessShareLock);
-
-    for (uint32 i = 0; i < meta.segment_count; i++)
+    for (uint32 i = 0; i < meta.segment_count; i++) {
         dead += meta.segments[i].dead;
+        if (is_outdated(&operator_class_of(index)->method->format, &meta.segments[i]))
+            meta.version = OLDEST_FORMAT_VERSION;
+    }
+    index_close(index, AccessShareLock);
     return row_of_counts(
         fcinfo,
         (int64[]){meta_live_rows(&meta), meta.segment_count, meta.tail.rows, dead, meta.version},

@@ -1,78 +1,48 @@
 /*
- * heap_distance.c: fetching a row and computing its key, which may be an expression.
+ * heap_distance.c: applying a scan's ordering operator to rows of the table.
  */
 #include "am/heap_distance.h"
 
-#include "access/tableam.h"
-#include "catalog/index.h"
-#include "executor/executor.h"
-#include "utils/memutils.h"
-
+#include "am/heap_key.h"
 #include "am/heap_prefetch.h"
 
 struct HeapDistances {
     IndexScanDesc scan;
-    MemoryContext memory;
-    IndexFetchTableData *fetch; /* NULL until the first row, which most scans never need */
-    TupleTableSlot *slot;
-    ExprState *expression; /* NULL if the key is a column */
-    ExprContext *context;
+    HeapKeys *keys;
+    Datum query;
+    double distance;
 };
 
 HeapDistances *heap_distances_create(const SearchScope *scope) {
     HeapDistances *distances = palloc(sizeof(HeapDistances));
+    IndexScanDesc scan = scope->scan;
 
-    *distances = (HeapDistances){scope->scan, CurrentMemoryContext};
+    *distances = (HeapDistances){scan, heap_keys_create(scan->heapRelation, scan->indexRelation)};
     return distances;
 }
 
-static void begin_fetching(HeapDistances *distances) {
-    MemoryContext outer = MemoryContextSwitchTo(distances->memory);
-    Relation heap = distances->scan->heapRelation;
-    List *expressions = RelationGetIndexExpressions(distances->scan->indexRelation);
+static void apply_ordering(void *context, Datum key) {
+    HeapDistances *distances = context;
+    ScanKey ordering = distances->scan->orderByData;
 
-    distances->fetch = table_index_fetch_begin(heap);
-
-    /* A copy, because a slot would pin the table's own descriptor until it is dropped. */
-    distances->slot = MakeSingleTupleTableSlot(CreateTupleDescCopyConstr(RelationGetDescr(heap)),
-                                               table_slot_callbacks(heap));
-    distances->context = CreateStandaloneExprContext();
-    distances->context->ecxt_scantuple = distances->slot;
-    if (expressions != NIL)
-        distances->expression = ExecInitExpr(linitial(expressions), NULL);
-    MemoryContextSwitchTo(outer);
+    distances->distance = DatumGetFloat8(
+        FunctionCall2Coll(&ordering->sk_func, ordering->sk_collation, key, distances->query));
 }
 
 bool heap_distance(HeapDistances *distances, const Part *part, uint32 row, Datum query,
                    double *distance) {
     IndexScanDesc scan = distances->scan;
-    ScanKey ordering = scan->orderByData;
-    bool call_again = false, is_null = true;
     ItemPointerData tid;
 
-    if (distances->fetch == NULL)
-        begin_fetching(distances);
     part_tids(part, &row, 1, &tid);
-    if (ItemPointerIsValid(&tid))
-        sample_heap_read(scan->heapRelation, &tid);
-    if (ItemPointerIsValid(&tid) &&
-        table_index_fetch_tuple(distances->fetch, &tid, scan->xs_snapshot, distances->slot,
-                                &call_again, NULL)) {
-        MemoryContext outer = MemoryContextSwitchTo(distances->context->ecxt_per_tuple_memory);
-        Datum key = distances->expression != NULL
-                        ? ExecEvalExpr(distances->expression, distances->context, &is_null)
-                        : slot_getattr(distances->slot,
-                                       scan->indexRelation->rd_index->indkey.values[0], &is_null);
-
-        if (!is_null)
-            *distance = DatumGetFloat8(
-                FunctionCall2Coll(&ordering->sk_func, ordering->sk_collation, key, query));
-        MemoryContextSwitchTo(outer);
-        ResetExprContext(distances->context);
-    }
-    ExecClearTuple(distances->slot);
-    table_index_fetch_reset(distances->fetch);
-    return !is_null;
+    if (!ItemPointerIsValid(&tid))
+        return false;
+    sample_heap_read(scan->heapRelation, &tid);
+    distances->query = query;
+    if (!visit_heap_key(distances->keys, tid, scan->xs_snapshot, apply_ordering, distances))
+        return false;
+    *distance = distances->distance;
+    return true;
 }
 
 void read_queued_rows_ahead(const SearchScope *scope, const QueuedRow *rows, int count) {

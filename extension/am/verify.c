@@ -20,6 +20,7 @@
 #include "storage/merge.h"
 
 #define HASH_BITS 15
+#define UNKNOWN_HASH ((1 << HASH_BITS) - 1)
 
 typedef struct RowSort {
     const OperatorClass *operator_class;
@@ -36,10 +37,19 @@ static RowSort begin_sort(Relation index) {
     };
 }
 
+static uint32 hash_of(const SegmentFormat *format, NewEntry entry) {
+    uint32 bytes = entry_bytes(format, entry.width), hash = 0;
+
+    if (bytes > 0 && format->lossy == NULL)
+        hash = hash_bytes(entry.bytes, (int)bytes);
+    else if (bytes > 0 && (hash = format->lossy->checksum(entry.bytes)) == 0)
+        return UNKNOWN_HASH;
+    return (entry.width ^ hash) % UNKNOWN_HASH;
+}
+
 static void sort_entry(RowSort *sort, NewEntry entry) {
-    uint32 bytes = entry_bytes(&sort->operator_class->method->format, entry.width);
-    uint32 hash = entry.width ^ (bytes > 0 ? hash_bytes(entry.bytes, (int)bytes) : 0);
-    int64 row = itemptr_encode(&entry.tid) << HASH_BITS | hash % (1 << HASH_BITS);
+    int64 row = itemptr_encode(&entry.tid) << HASH_BITS |
+                hash_of(&sort->operator_class->method->format, entry);
 
     tuplesort_putdatum(sort->rows, Int64GetDatum(row), false);
 }
@@ -86,7 +96,7 @@ static void compare(Relation index, RowSort *in_index, RowSort *in_heap) {
             indexed = next_row(in_index);
         if (indexed >> HASH_BITS != row >> HASH_BITS)
             report_row(index, row, "is missing from the index");
-        if (indexed != row)
+        if (indexed != row && (indexed & UNKNOWN_HASH) != UNKNOWN_HASH)
             report_row(index, row, "is indexed under another value");
         indexed = next_row(in_index);
         if (indexed >> HASH_BITS == row >> HASH_BITS)

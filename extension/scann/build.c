@@ -1,173 +1,203 @@
 /*
- * build.c: writing a scann segment: train on a sample, encode every row, then sort the codes by
- * leaf.
+ * build.c: writing a scann segment: train a tree, encode every row, then sort the codes by leaf.
  */
 #include "scann/scann.h"
 
 #include "utils/memutils.h"
 
 #include "core/scann/calibration.h"
-#include "scann/parallel_assign.h"
+#include "core/scann/placement.h"
+#include "scann/train.h"
 #include "storage/permutation.h"
 
-/* Comparing the query with so few copies is about as fast as finding the right leaves. */
-#define LEAST_ROWS_FOR_LEAVES 2048
+/* Comparing the query with so few entries is about as fast as finding the right leaves. */
+#define LEAST_ROWS_FOR_TREE 1024
 
-#define SAMPLE_SEED 1
+/* ScaNN's h. */
+#define PARALLEL_WEIGHT 3
 
-typedef struct SegmentEncoder {
-    const SegmentBuild *build;
-    LeafModel model;
-    GroundTruth *truth;
-    Spool *coded; /* each row's primary code, followed by its spilled one if any */
-} SegmentEncoder;
-
-static SegmentArray write_entries(const SegmentBuild *build) {
-    SegmentArray array;
-    ArrayWriter *writer =
-        array_begin(build->writer, sq8_size(build->width), spool_count(build->entries), &array);
+static void write_entries(const SegmentBuild *build) {
+    ScannRoot root = {0};
+    ArrayWriter *rows = array_begin(build->writer, entry_size(padded_length(build->width)),
+                                    spool_count(build->entries), &root.arrays[ARRAY_ROWS]);
+    ItemPointerData last = {0};
+    bool in_order = true;
     EntryBatch batch;
 
     for (uint32 number = 0; spool_read(build->entries, number, &batch); number++) {
         segment_add_tids(build->writer, batch.tids, batch.count);
-        array_add(writer, batch.entries, batch.count);
+        array_add(rows, batch.entries, batch.count);
+        in_order = in_order && tids_rise(&last, batch.tids, batch.count);
     }
-    array_end(writer);
-    return array;
+    array_end(rows);
+    if (!in_order) {
+        TidMapWriter *map = tid_map_begin(build, false, build->memory_bytes / 2);
+
+        for (uint32 number = 0; spool_read(build->entries, number, &batch); number++)
+            for (uint32 i = 0; i < batch.count; i++)
+                tid_map_add(map, &batch.tids[i], batch.first + i);
+        root.tid_map = tid_map_end(map);
+    }
+    segment_set_root(build->writer, &root, sizeof(root));
 }
 
-static void take_codes(void *context, uint32 first, const Sq8Vector *rows, CodedRow *coded,
-                       uint32 count) {
-    SegmentEncoder *encoding = context;
-    uint32 dimensions = encoding->build->width, per_row = encoding->model.header->leaves_per_row;
-    ItemPointerData unused = {0};
+typedef struct TreeBuild {
+    const SegmentBuild *build;
+    ScannRoot *root;
+    Draft draft;
+    GroundTruth *truth;
+    Spool *coded;
+    Placement placement;
+    bool tids_in_order;
+    ItemPointerData last_tid;
+} TreeBuild;
 
-    for (uint32 i = 0; i < count; i++) {
-        const Sq8Vector *row = sq8_at(rows, dimensions, i);
-
-        leaf_model_add_row(&encoding->model, row, coded_row_at(coded, dimensions, i * per_row));
-        for (uint32 nth = 0; nth < (sq8_kind(row) == VECTOR_REGULAR ? per_row : 1); nth++) {
-            CodedRow *code = coded_row_at(coded, dimensions, i * per_row + nth);
-
-            code->row = first + i;
-            spool_add(encoding->coded, &unused, code);
-        }
-    }
-    ground_truth_observe(encoding->truth, rows, coded, count);
-    build_progress(encoding->build, PHASE_WRITING, first + count,
-                   spool_count(encoding->build->entries));
+static const Model *model_of(const TreeBuild *tree) {
+    return (const Model *)tree->root->model;
 }
 
-/* Returns the calibrated model, and leaves the codes in encoding->coded. Frees all else. */
-static ScannRoot *train_and_encode(SegmentEncoder *encoding, size_t *root_bytes, uint32 *blocks) {
-    const SegmentBuild *build = encoding->build;
+static void take_codes(void *context, const AssignedRows *rows) {
+    TreeBuild *tree = context;
+    const Draft *draft = &tree->draft;
+
+    for (uint32 i = 0; i < rows->count; i++) {
+        const CodedRow *coded = coded_row_at(draft->model, rows->results, i);
+
+        count_row(draft, coded);
+        ground_truth_observe(tree->truth, rows->numbers[i],
+                             entry_at(rows->entries, draft->length, i), coded);
+        spool_add(tree->coded, &rows->tids[i], coded);
+    }
+    tree->tids_in_order =
+        tree->tids_in_order && tids_rise(&tree->last_tid, rows->tids, rows->count);
+    build_progress(tree->build, PHASE_WRITING, spool_count(tree->coded), draft->header->plan.rows);
+}
+
+/* Writes the nodes, and leaves the model, the coded rows and their places. Frees all else. */
+static void train_and_encode(TreeBuild *tree) {
+    const SegmentBuild *build = tree->build;
     MemoryContext scratch =
         AllocSetContextCreate(CurrentMemoryContext, "scann training", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(scratch);
-    TrainingPlan plan = {build->width, metric_of(operator_class_of(build->index)), anisotropic_loss,
-                         bound_pruning};
-    ParallelAssign *assign;
-    Sq8Vector *sample;
-    Trained trained;
-    ScannRoot *root;
+    DraftPlan plan =
+        plan_draft(padded_length(build->width), metric_of(operator_class_of(build->index)),
+                   (Loss){anisotropic_loss ? PARALLEL_WEIGHT : 1, bound_pruning},
+                   spool_count(build->entries), build->memory_bytes);
+    ParallelAssign *assign = parallel_assign_start(build, &plan);
+    Trained trained = train_tree(build, assign);
+    const Model *model = trained.training.draft.model;
 
-    plan_training(&plan, spool_count(build->entries), build->memory_bytes);
-    build_progress(build, PHASE_TRAINING, 0, plan.sample_rows);
-    assign = parallel_assign_start(build, &plan);
-    sample = host_alloc(plan.sample_rows * sq8_size(build->width));
-    spool_sample(build->entries, plan.sample_rows, SAMPLE_SEED, sample);
-    trained = train_leaves(&plan, sample, assign_for_training, assign);
-    encoding->model = trained.model;
-    encoding->truth = ground_truth_create(&trained, build->memory_bytes / 4);
-    pfree(sample);
-
-    encode_all_rows(assign, &trained, take_codes, encoding);
-    parallel_assign_end(assign);
-    *blocks = leaf_model_finish(&encoding->model);
-    calibrate(&encoding->model, encoding->truth, spool_count(build->entries));
+    tree->draft = trained.training.draft;
+    tree->truth = trained.truth;
+    MemoryContextSwitchTo(outer);
+    tree->coded =
+        spool_create(coded_row_size(model->fine, model->leaves_per_row), build->memory_bytes / 5);
+    MemoryContextSwitchTo(scratch);
+    run_pass(assign, &(Pass){true, NULL, take_codes, tree});
 
     MemoryContextSwitchTo(outer);
-    *root_bytes =
-        sizeof(ScannRoot) + leaf_model_size(build->width, trained.model.header->leaf_count);
-    root = host_alloc(*root_bytes);
-    memcpy(root->model, trained.model.header, *root_bytes - sizeof(ScannRoot));
-    encoding->model = leaf_model_open(root->model);
+    tree->placement = plan_places(&tree->draft);
+    for (Level level = GROUPS; level < LEVELS; level++)
+        tree->root->arrays[level] =
+            array_write(build->writer, node_size(node_shape(level, plan.length)),
+                        model->counts[level], tree->draft.nodes[level]);
+    MemoryContextSwitchTo(scratch);
+    calibrate(&tree->draft, tree->truth);
+    memcpy(tree->root->model, model, model_size(plan.length));
+    parallel_assign_end(assign, &trained.training.assigner, trained.seconds);
+    MemoryContextSwitchTo(outer);
     MemoryContextDelete(scratch);
-    return root;
 }
 
-static Permutation *sort_by_leaf(const SegmentEncoder *encoding) {
-    const LeafModel *model = &encoding->model;
-    uint32 dimensions = model->header->dimensions;
-    uint32 leaves = model->header->leaf_count + IRREGULAR_LEAVES;
-    uint32(*next_places)[2] = palloc(leaves * sizeof(*next_places)); /* primary, spilled */
-    Permutation *permutation =
-        permutation_create(coded_row_size(dimensions), spool_count(encoding->coded),
-                           encoding->build->memory_bytes / 2);
-    uint32 previous_row = UINT32_MAX;
+/* Each is written alone, so that its pages follow each other in the file. */
+typedef struct SortedCodes {
+    Permutation *tids;
+    Permutation *fine;
+    Permutation *signs;
+} SortedCodes;
+
+static SortedCodes sort_by_leaf(TreeBuild *tree) {
+    const SegmentBuild *build = tree->build;
+    const Model *model = model_of(tree);
+    uint32 rows = spool_count(tree->coded);
+    size_t memory = build->memory_bytes;
+    SortedCodes sorted = {
+        permutation_create(sizeof(ItemPointerData), rows, memory / 32),
+        permutation_create(fine_size(model->fine), rows, Min(memory / 4, MOST_SORT_BYTES)),
+        permutation_create(sign_code_size(model->fine.length), tree->placement.slots,
+                           Min(memory / 6, MOST_SORT_BYTES))};
+    TidMapWriter *map = tid_map_begin(build, tree->tids_in_order, memory / 6);
     EntryBatch batch;
 
-    for (uint32 leaf = 0, place = 0; leaf < leaves; place += model->leaves[leaf++].rows) {
-        next_places[leaf][0] = place;
-        next_places[leaf][1] = place + model->leaves[leaf].primary_rows;
-    }
-    for (uint32 number = 0; spool_read(encoding->coded, number, &batch); number++)
+    for (uint32 number = 0; spool_read(tree->coded, number, &batch); number++)
         for (uint32 i = 0; i < batch.count; i++) {
-            const CodedRow *code = coded_row_at(batch.entries, dimensions, i);
-            uint32 place = next_places[code->leaf][code->row == previous_row]++;
+            CodedRow *coded = coded_row_at(model, batch.entries, i);
+            uint32 slots[2], row = place_row(&tree->placement, model, coded, slots);
 
-            permutation_put(permutation, &place, code, 1);
-            previous_row = code->row;
+            permutation_put(sorted.tids, &row, &batch.tids[i], 1);
+            permutation_put(sorted.fine, &row, coded_fine(model, coded), 1);
+            permutation_put(sorted.signs, slots, coded_signs(model, coded, 0), coded->slots);
+            tid_map_add(map, &batch.tids[i], row);
         }
-    return permutation;
+    spool_destroy(tree->coded);
+    tree->root->tid_map = tid_map_end(map);
+    return sorted;
 }
 
 /* Each leaf starts a new block. */
-static void write_blocks(const SegmentBuild *build, Permutation *sorted, uint32 blocks,
-                         SegmentArray *array) {
-    uint32 dimensions = build->width, lines = block_lines(dimensions), filled = 0, count;
-    size_t row_bytes = coded_row_size(dimensions);
-    ArrayWriter *writer = array_begin(build->writer, PQ_LINE_BYTES, (uint64)blocks * lines, array);
-    CodedRow *rows = palloc(PQ_BLOCK_ROWS * row_bytes);
-    uint8 *block = palloc((size_t)lines * PQ_LINE_BYTES);
+static void write_blocks(const TreeBuild *tree, Permutation *sorted) {
+    uint32 length = model_of(tree)->fine.length, lines = block_lines(length), filled = 0, count;
+    SegmentArray *array = &tree->root->arrays[ARRAY_LINES];
+    ArrayWriter *writer =
+        array_begin(tree->build->writer, LINE_BYTES, tree->placement.blocks * lines, array);
+    SignCode *slots = palloc(BLOCK_ROWS * sign_code_size(length));
+    uint8 *block = palloc((size_t)lines * LINE_BYTES);
     const char *codes;
 
     if (array->count > UINT32_MAX)
         ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-                errmsg("index \"%s\" would have more than 256 GB of codes in one segment",
-                       RelationGetRelationName(build->index)),
+                errmsg("index \"%s\" would have more than 256 GB of sign codes in one segment",
+                       RelationGetRelationName(tree->build->index)),
                 errhint("Partition the table."));
     while ((count = permutation_next(sorted, &codes)) > 0)
         for (uint32 i = 0; i < count; i++) {
-            const CodedRow *code = coded_row_at(codes, dimensions, i);
+            const SignCode *code = sign_code_at(codes, length, i);
 
-            if (filled == PQ_BLOCK_ROWS || (filled > 0 && code->leaf != rows->leaf)) {
-                array_add(writer, pack_block(rows, filled, dimensions, block), lines);
+            if (filled == BLOCK_ROWS || (filled > 0 && code->leaf != slots->leaf)) {
+                array_add(writer, pack_block(slots, filled, length, block), lines);
                 filled = 0;
             }
-            memcpy(coded_row_at(rows, dimensions, filled++), code, row_bytes);
+            memcpy(sign_code_at(slots, length, filled++), code, sign_code_size(length));
         }
-    array_add(writer, pack_block(rows, filled, dimensions, block), lines);
+    if (filled > 0)
+        array_add(writer, pack_block(slots, filled, length, block), lines);
     array_end(writer);
 }
 
+static void write_tree(const SegmentBuild *build) {
+    size_t root_bytes = sizeof(ScannRoot) + model_size(padded_length(build->width));
+    TreeBuild tree = {build, palloc0(root_bytes), .tids_in_order = true};
+    SortedCodes sorted;
+    ArrayWriter *rows;
+    const char *records;
+
+    train_and_encode(&tree);
+    sorted = sort_by_leaf(&tree);
+
+    for (uint32 count; (count = permutation_next(sorted.tids, &records)) > 0;)
+        segment_add_tids(build->writer, (const ItemPointerData *)records, count);
+    permutation_destroy(sorted.tids);
+    write_blocks(&tree, sorted.signs);
+    permutation_destroy(sorted.signs);
+    rows = array_begin(build->writer, fine_size(model_of(&tree)->fine), spool_count(build->entries),
+                       &tree.root->arrays[ARRAY_ROWS]);
+    for (uint32 count; (count = permutation_next(sorted.fine, &records)) > 0;)
+        array_add(rows, records, count);
+    array_end(rows);
+    permutation_destroy(sorted.fine);
+    segment_set_root(build->writer, tree.root, root_bytes);
+}
+
 void scann_build(const SegmentBuild *build) {
-    ScannRoot *root = palloc0(sizeof(ScannRoot));
-    size_t root_bytes = sizeof(ScannRoot);
-
-    if (spool_count(build->entries) >= LEAST_ROWS_FOR_LEAVES) {
-        SegmentEncoder encoding = {
-            build, .coded = spool_create(coded_row_size(build->width), build->memory_bytes / 4)};
-        uint32 blocks;
-        Permutation *sorted;
-
-        root = train_and_encode(&encoding, &root_bytes, &blocks);
-        sorted = sort_by_leaf(&encoding);
-        spool_destroy(encoding.coded);
-        write_blocks(build, sorted, blocks, &root->lines);
-        permutation_destroy(sorted);
-    }
-    root->tid_map = tid_map_write(build);
-    root->entries = write_entries(build);
-    segment_set_root(build->writer, root, root_bytes);
+    (spool_count(build->entries) < LEAST_ROWS_FOR_TREE ? write_entries : write_tree)(build);
 }

@@ -3,13 +3,22 @@
  */
 #include "scann/scann.h"
 
+#include "core/scann/format1.h"
+
 static uint32 vector_entry_bytes(uint32 dimensions) {
-    return sq8_size(dimensions);
+    return entry_size(padded_length(dimensions));
 }
 
-static void read_vectors(const Segment *segment, uint32 first, uint32 count, void *entries) {
-    segment_copy(segment, &scann_root(segment)->entries, first, count, entries);
+static uint32 format1_entry_bytes(uint32 dimensions) {
+    return format1_size(dimensions);
 }
+
+static uint32 entry_checksum(const void *entry) {
+    return ((const Entry *)entry)->checksum;
+}
+
+static const LossyFormat lossy = {entry_checksum, scann_reread};
+static const FormatUpgrade upgrade = {format1_entry_bytes, scann_upgrade_entry};
 
 static bool approximates(Relation index) {
     return wanted_recall(index) < 1;
@@ -17,10 +26,12 @@ static bool approximates(Relation index) {
 
 static const Method scann = {
     .format = {.entry_bytes = vector_entry_bytes,
-               .tail_bytes = 256 * 1024,
+               .tail_bytes = 512 * 1024,
                .build = scann_build,
-               .read_entries = read_vectors,
-               .verify = scann_verify},
+               .read_entries = scann_read_entries,
+               .verify = scann_verify,
+               .lossy = &lossy,
+               .upgrade = &upgrade},
     .width_unit = "dimensions",
     .parse_options = parse_scann_options,
     .approximates = approximates,
@@ -33,9 +44,9 @@ static const Method scann = {
 
 static const void *make_entry(const OperatorClass *operator_class, Datum key, uint32 *width) {
     float *values = read_padded(key, width);
-    Sq8Vector *entry = palloc(sq8_size(*width));
+    Entry *entry = palloc(vector_entry_bytes(*width));
 
-    sq8_encode(values, *width, metric_of(operator_class), entry);
+    entry_encode(values, padded_length(*width), metric_of(operator_class), entry);
     return entry;
 }
 

@@ -7,25 +7,35 @@
 
 #include "storage/format.h"
 
-#include "core/scann/leaf_training.h"
+#include "core/scann/encode.h"
 
 typedef struct ParallelAssign ParallelAssign;
 
-ParallelAssign *parallel_assign_start(const SegmentBuild *build, const TrainingPlan *plan);
+ParallelAssign *parallel_assign_start(const SegmentBuild *build, const DraftPlan *plan);
 
-/* An AssignFunction. */
-void assign_for_training(void *assign, const Centroids *centroids, const Sq8Vector *rows,
-                         uint32_t count, Choice *choices);
+/* Lasts until parallel_assign_end. */
+Draft shared_draft(const ParallelAssign *assign);
 
-/* Is shown consecutive rows from number `first` on, each with its leaves_per_row codes. */
-typedef void (*CodedVisitor)(void *context, uint32 first, const Sq8Vector *rows, CodedRow *coded,
-                             uint32 count);
+/* Some of the build's rows, in their order, and what became of each. */
+typedef struct AssignedRows {
+    uint32 count;
+    const Entry *entries;
+    const uint32 *numbers; /* their places in the spool */
+    const ItemPointerData *tids;
+    const void *results;
+} AssignedRows;
 
-/* Encodes every row of the build. Workers go on with the next rows while `visit` runs. */
-void encode_all_rows(ParallelAssign *assign, const Trained *trained, CodedVisitor visit,
-                     void *context);
+typedef struct Pass {
+    bool encodes; /* the results are CodedRows, or else those of find_groups */
+    bool (*selects)(void *context, uint32 number, const Entry *row); /* NULL for all rows */
+    void (*visit)(void *context, const AssignedRows *rows);
+    void *context;
+} Pass;
 
-/* Reports the work done, at DEBUG1. */
-void parallel_assign_end(ParallelAssign *assign);
+/* Workers go on with the next rows while `visit` runs. */
+void run_pass(ParallelAssign *assign, const Pass *pass);
+
+/* Reports the passes' work at DEBUG1, together with the training's. */
+void parallel_assign_end(ParallelAssign *assign, const Assigner *training, double training_seconds);
 
 #endif

@@ -1,31 +1,32 @@
 /*
- * scann.h: the scann index method; README.md describes it. An entry is an Sq8Vector.
+ * scann.h: the scann index method; README.md describes it. An entry is an Entry.
  */
 #ifndef PGSIEVE_SCANN_SCANN_H
 #define PGSIEVE_SCANN_SCANN_H
 
 #include "am/method.h"
 #include "am/vectors.h"
-#include "core/scann/leaf_model.h"
 #include "scann/tid_map.h"
 
 typedef struct ScannRoot {
-    SegmentArray entries;
-    SegmentArray lines; /* the code blocks; empty if there is no model */
+    SegmentArray arrays[PART_ARRAYS]; /* a small segment has only rows, which are entries */
     TidMap tid_map;
     char model[FLEXIBLE_ARRAY_MEMBER];
 } ScannRoot;
 
-static inline const ScannRoot *scann_root(const Segment *segment) {
-    return segment->cache->root;
-}
+/* What a segment holds, whatever its layout. */
+typedef struct Contents {
+    RowForm form;
+    const Model *model; /* NULL unless the rows are fine codes */
+    const SegmentArray *rows;
+    const TidMap *tid_map;
+} Contents;
 
-/* False for the tail and for a small segment. */
-static inline bool open_model(const Segment *segment, LeafModel *model) {
-    if (segment == NULL || scann_root(segment)->lines.count == 0)
-        return false;
-    *model = leaf_model_open(scann_root(segment)->model);
-    return true;
+Contents contents_of(const Segment *segment);
+PartReader part_reader(const Part *part);
+
+static inline const SegmentArray *tree_array(const Segment *segment, PartArray array) {
+    return &((const ScannRoot *)segment->cache->root)->arrays[array];
 }
 
 static inline Metric metric_of(const OperatorClass *operator_class) {
@@ -50,6 +51,9 @@ void check_ball_center(const Argument *center, Oid key_type);
 
 void scann_build(const SegmentBuild *build);
 void scann_verify(const Segment *segment);
+void scann_read_entries(const Segment *segment, uint32 first, uint32 count, void *entries);
+void scann_upgrade_entry(const void *old_entry, uint32 dimensions, void *entry);
+bool scann_reread(const Segment *segment, Relation heap, EntryVisitor visit, void *context);
 
 void *scann_open_searcher(const SearchScope *scope);
 void scann_start_search(void *searcher, const SearchQuery *query);

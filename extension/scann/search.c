@@ -1,5 +1,5 @@
 /*
- * search.c: connecting core/vector_search.h to an index's parts and to the heap.
+ * search.c: connecting core/scann/vector_search.h to an index's parts and to the heap.
  */
 #include "scann/scann.h"
 
@@ -15,74 +15,31 @@ typedef struct ScannSearcher {
     VectorSearch *search;
 } ScannSearcher;
 
-StaticAssertDecl(sizeof(PqRun) == sizeof(ItemRun), "a run of lines is passed as a run of items");
-
-static void read_lines(const void *handle, const PqRun *runs, int run_count, PqVisitor visit,
-                       void *context) {
-    const Segment *segment = ((const Part *)handle)->segment;
-
-    segment_visit(segment, &scann_root(segment)->lines, (const ItemRun *)runs, run_count, visit,
-                  context);
+static void expect_rows(void *context, const QueuedRow *rows, int count) {
+    read_queued_rows_ahead(((ScannSearcher *)context)->scope, rows, count);
 }
 
-static void prefetch_lines(const void *handle, PqRun run) {
-    const Segment *segment = ((const Part *)handle)->segment;
-
-    segment_prefetch(segment, &scann_root(segment)->lines, run.first, run.count);
-}
-
-static void gather_rows(const void *handle, const uint32 *rows, uint32 count, void *copies) {
-    const Part *part = handle;
-
-    if (part->segment != NULL)
-        segment_gather(part->segment, &scann_root(part->segment)->entries, rows, (int)count,
-                       copies);
-    else
-        for (uint32 i = 0; i < count; i++)
-            memcpy(sq8_at(copies, part->width, i),
-                   sq8_at(part->tail->entries, part->width, rows[i]), sq8_size(part->width));
-}
-
-static void visit_rows(const void *handle, RowsVisitor visit, void *context) {
-    const Part *part = handle;
-
-    if (part->segment == NULL) {
-        visit(context, 0, 0, part->rows, part->tail->entries);
-    } else if (sq8_size(part->width) <= PAYLOAD_BYTES) {
-        segment_visit(part->segment, &scann_root(part->segment)->entries, &(ItemRun){0, part->rows},
-                      1, visit, context);
-    } else {
-        void *copy = palloc(sq8_size(part->width));
-
-        for (uint32 row = 0; row < part->rows; row++) {
-            gather_rows(part, &row, 1, copy);
-            visit(context, 0, row, 1, copy);
-        }
-    }
-}
-
-static bool true_distance(void *context, const void *part, uint32 row, double *distance) {
+static bool true_distance(void *context, uint32 part, uint32 row, double *distance) {
     ScannSearcher *searcher = context;
 
-    return heap_distance(searcher->heap, part, row, searcher->query->order_by.value, distance);
+    return heap_distance(searcher->heap, &searcher->scope->parts[part], row,
+                         searcher->query->order_by.value, distance);
 }
 
 void *scann_open_searcher(const SearchScope *scope) {
     ScannSearcher *searcher = palloc0(sizeof(ScannSearcher));
     VectorPart *parts = palloc(scope->part_count * sizeof(VectorPart));
-    LeafModel *models = palloc(scope->part_count * sizeof(LeafModel));
 
     for (int i = 0; i < scope->part_count; i++) {
         const Part *part = &scope->parts[i];
+        Contents contents = part->segment ? contents_of(part->segment) : (Contents){ROWS_ENTRIES};
 
-        parts[i] = (VectorPart){part, part->rows,
-                                open_model(part->segment, &models[i]) ? &models[i] : NULL};
+        parts[i] = (VectorPart){part_reader(part), part->rows, contents.form, contents.model};
     }
     searcher->scope = scope;
     searcher->heap = heap_distances_create(scope);
     searcher->source =
-        (VectorSource){scope->part_count, parts,       scope->work,   {read_lines, prefetch_lines},
-                       visit_rows,        gather_rows, true_distance, searcher};
+        (VectorSource){scope->part_count, parts, scope->work, expect_rows, true_distance, searcher};
     return searcher;
 }
 
@@ -105,7 +62,7 @@ static const RowList *locate_listed(const SearchScope *scope, const TidList *lis
     for (int i = 0; i < scope->part_count; i++) {
         const Segment *segment = scope->parts[i].segment;
 
-        lists[i] = segment ? listed_segment_rows(segment, &scann_root(segment)->tid_map, listed)
+        lists[i] = segment ? listed_segment_rows(segment, contents_of(segment).tid_map, listed)
                            : listed_tail_rows(&scope->parts[i], listed);
     }
     return lists;
@@ -118,7 +75,9 @@ void scann_start_search(void *state, const SearchQuery *query) {
     uint32 dimensions;
     float *values = read_padded(center, &dimensions);
     VectorRequest request = {
-        .query = query_vector_make(values, dimensions, metric_of(scope->operator_class)),
+        .query =
+            query_vector_make(values, padded_length(dimensions), metric_of(scope->operator_class)),
+        .dimensions = dimensions,
         .ordered = query->ordered,
         .miss_rate = query->relaxed ? 1 - wanted_recall(scope->scan->indexRelation) : 0,
         .radius = search_radius(query, vector_value(center)),

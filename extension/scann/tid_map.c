@@ -19,67 +19,93 @@ static uint64 tid_number(const ItemPointerData *tid) {
            ItemPointerGetOffsetNumberNoCheck(tid);
 }
 
-static bool is_in_order(Spool *entries) {
-    uint64 previous = 0;
-    EntryBatch batch;
-
-    for (uint32 number = 0; spool_read(entries, number, &batch); number++)
-        for (uint32 i = 0; i < batch.count; previous = tid_number(&batch.tids[i++]))
-            if (tid_number(&batch.tids[i]) < previous)
-                return false;
+bool tids_rise(ItemPointerData *last, const ItemPointerData *tids, uint32 count) {
+    for (uint32 i = 0; i < count; *last = tids[i++])
+        if (tid_number(&tids[i]) < tid_number(last))
+            return false;
     return true;
 }
 
-static Tuplesortstate *sort_by_tid(const SegmentBuild *build, TupleDesc columns) {
-    Tuplesortstate *sort = tuplesort_begin_heap(
-        columns, 1, &(AttrNumber){1}, &(Oid){Int8LessOperator}, &(Oid){InvalidOid}, &(bool){false},
-        (int)(build->memory_bytes / 2048), NULL, TUPLESORT_NONE);
-    TupleTableSlot *slot = MakeSingleTupleTableSlot(columns, &TTSOpsVirtual);
-    EntryBatch batch;
-
-    for (uint32 number = 0; spool_read(build->entries, number, &batch); number++)
-        for (uint32 i = 0; i < batch.count; i++) {
-            ExecClearTuple(slot);
-            slot->tts_values[0] = Int64GetDatum((int64)tid_number(&batch.tids[i]));
-            slot->tts_values[1] = UInt32GetDatum(batch.first + i);
-            slot->tts_isnull[0] = slot->tts_isnull[1] = false;
-            tuplesort_puttupleslot(sort, ExecStoreVirtualTuple(slot));
-        }
-    tuplesort_performsort(sort);
-    return sort;
-}
-
-static TidMap write_sorted(const SegmentBuild *build) {
-    uint32 count = spool_count(build->entries);
+struct TidMapWriter {
     TidMap map;
-    ArrayWriter *tids = array_begin(build->writer, sizeof(ItemPointerData), count, &map.tids);
-    ArrayWriter *rows = array_begin(build->writer, sizeof(uint32), count, &map.rows);
-    TupleDesc columns = CreateTemplateTupleDesc(2);
-    Tuplesortstate *sort;
+    ArrayWriter *tids;
+    ArrayWriter *rows;
+    Tuplesortstate *sort; /* NULL if the TIDs come in order */
     TupleTableSlot *slot;
+};
 
+TidMapWriter *tid_map_begin(const SegmentBuild *build, bool in_order, size_t memory_bytes) {
+    TidMapWriter *writer = palloc0(sizeof(TidMapWriter));
+    uint32 count = spool_count(build->entries);
+    TupleDesc columns;
+
+    writer->tids = array_begin(build->writer, sizeof(ItemPointerData), count, &writer->map.tids);
+    writer->rows = array_begin(build->writer, sizeof(uint32), count, &writer->map.rows);
+    if (in_order)
+        return writer;
+    columns = CreateTemplateTupleDesc(2);
     TupleDescInitBuiltinEntry(columns, 1, "tid", INT8OID, -1, 0);
     TupleDescInitBuiltinEntry(columns, 2, "row", INT4OID, -1, 0);
-    sort = sort_by_tid(build, columns);
-    slot = MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
-    while (tuplesort_gettupleslot(sort, true, false, slot, NULL)) {
+    writer->sort = tuplesort_begin_heap(
+        columns, 1, &(AttrNumber){1}, &(Oid){Int8LessOperator}, &(Oid){InvalidOid}, &(bool){false},
+        (int)Min(memory_bytes / 1024, INT_MAX), NULL, TUPLESORT_NONE);
+    writer->slot = MakeSingleTupleTableSlot(columns, &TTSOpsVirtual);
+    return writer;
+}
+
+static void write_pair(TidMapWriter *writer, const ItemPointerData *tid, uint32 row) {
+    array_add(writer->tids, tid, 1);
+    array_add(writer->rows, &row, 1);
+}
+
+void tid_map_add(TidMapWriter *writer, const ItemPointerData *tid, uint32 row) {
+    TupleTableSlot *slot = writer->slot;
+
+    if (writer->sort == NULL) {
+        write_pair(writer, tid, row);
+        return;
+    }
+    ExecClearTuple(slot);
+    slot->tts_values[0] = Int64GetDatum((int64)tid_number(tid));
+    slot->tts_values[1] = UInt32GetDatum(row);
+    slot->tts_isnull[0] = slot->tts_isnull[1] = false;
+    tuplesort_puttupleslot(writer->sort, ExecStoreVirtualTuple(slot));
+}
+
+static void write_sorted(TidMapWriter *writer) {
+    TupleTableSlot *slot =
+        MakeSingleTupleTableSlot(writer->slot->tts_tupleDescriptor, &TTSOpsMinimalTuple);
+
+    tuplesort_performsort(writer->sort);
+    while (tuplesort_gettupleslot(writer->sort, true, false, slot, NULL)) {
         ItemPointerData tid;
         uint64 number;
 
         slot_getallattrs(slot);
         number = DatumGetInt64(slot->tts_values[0]);
         ItemPointerSet(&tid, (BlockNumber)(number >> 16), (OffsetNumber)number);
-        array_add(tids, &tid, 1);
-        array_add(rows, &(uint32){DatumGetUInt32(slot->tts_values[1])}, 1);
+        write_pair(writer, &tid, DatumGetUInt32(slot->tts_values[1]));
     }
-    tuplesort_end(sort);
-    array_end(tids);
-    array_end(rows);
-    return map;
+    tuplesort_end(writer->sort);
 }
 
-TidMap tid_map_write(const SegmentBuild *build) {
-    return is_in_order(build->entries) ? (TidMap){0} : write_sorted(build);
+TidMap tid_map_end(TidMapWriter *writer) {
+    if (writer->sort != NULL)
+        write_sorted(writer);
+    array_end(writer->tids);
+    array_end(writer->rows);
+    return writer->map;
+}
+
+void tid_map_read(const Segment *segment, const TidMap *map, uint32 first, uint32 count,
+                  ItemPointerData *tids, uint32 *rows) {
+    SegmentArray own = tid_array(segment->info.rows);
+
+    segment_copy(segment, map->tids.count > 0 ? &map->tids : &own, first, count, tids);
+    if (map->rows.count > 0)
+        segment_copy(segment, &map->rows, first, count, rows);
+    for (uint32 i = 0; i < count && map->rows.count == 0; i++)
+        rows[i] = first + i;
 }
 
 typedef struct TidLookup {

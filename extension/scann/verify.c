@@ -1,113 +1,132 @@
 /*
- * verify.c: checking that a segment's blocks agree with its entries.
+ * verify.c: checking that a tree's nodes, sign codes and fine codes agree.
  *
  * Each row must be primary in exactly one leaf, and within the bounds that exact searches rely on.
  */
-#include "scann/scann.h"
+#include "scann/decode.h"
 
-#include "miscadmin.h"
+/* Sign codes and fine codes come from one entry, so they differ by no more than this, relatively.
+ */
+#define ROUNDING 0.01F
 
-typedef struct ScannCheck {
+typedef struct TreeCheck {
     const Segment *segment;
-    LeafModel model;
-    uint32 dimensions;
+    const Model *model;
+    LeafDecoder leaf;  /* being checked */
+    LeafDecoder other; /* for its rows */
     uint8 *block;
-    Sq8Vector *entries;
-    float *centroid;
-    float *residual;
-    uint8 *seen;
-    uint32 primary_rows;
-} ScannCheck;
+    FineCode *fine;
+    float *values;
+    uint32 next_row;
+} TreeCheck;
 
-static void require(const ScannCheck *check, bool holds, const char *damage) {
+static void require(const Segment *segment, bool holds, const char *damage) {
     if (!holds)
-        report_damage(check->segment->index, damage);
+        report_damage(segment->index, damage);
 }
 
-static float norm_of(const float *values, uint32 dimensions) {
-    return sqrtf(floats_dot(values, values, padded_length(dimensions)));
+/* Leaves the row's residual from the leaf being checked in `values`, and returns its error. */
+static float read_residual(TreeCheck *check, uint32 row) {
+    const Model *model = check->model;
+    const FineCode *fine = check->fine;
+    uint32 length = model->fine.length;
+    const float *biased = model->metric == METRIC_INNER_PRODUCT ? model->origin : check->values;
+    float scale;
+
+    segment_copy(check->segment, tree_array(check->segment, ARRAY_ROWS), row, 1, check->fine);
+    decode_row(&check->other, fine, check->values);
+    scale = (norm_bound(check->values, length) + sqrtf(check->other.nodes[LEAVES]->squared_norm)) *
+            (norm_bound(biased, length) + bf16_value(fine->error));
+    require(check->segment,
+            kind_by_error(bf16_value(fine->error)) != VECTOR_REGULAR ||
+                fabsf(floats_dot(check->values, biased, length) - fine->bias) <=
+                    4 * dot_rounding(length) * scale + 1e-30F,
+            "A row's fine code does not match its stored norm.");
+    floats_add_scaled(check->values, -1, check->leaf.centroid, length);
+    return bf16_value(fine->error);
 }
 
-static void check_code(ScannCheck *check, const Leaf *leaf, const BlockTrailer *trailer,
-                       uint32 slot, bool is_primary) {
-    const Sq8Vector *entry = sq8_at(check->entries, check->dimensions, slot);
+static void check_primary_rows(TreeCheck *check, Run rows, float radius) {
+    require(check->segment, rows.first == check->next_row, "A row lies in no leaf, or in two.");
+    for (; check->next_row < rows.first + rows.count; check->next_row++) {
+        float error = read_residual(check, check->next_row);
+
+        require(check->segment, check->fine->leaf == check->leaf.leaf,
+                "A row lies outside its leaf.");
+        require(check->segment,
+                !(floats_norm(check->values, check->model->fine.length) > radius + error),
+                "A row lies outside the radius of its leaf.");
+    }
+}
+
+static void check_slot(TreeCheck *check, const BlockTrailer *trailer, uint32 slot) {
+    uint32 length = check->model->fine.length, subspaces = subspace_count(length);
+    float error = read_residual(check, trailer->rows[slot]);
     float scale = bf16_value(trailer->scales[slot]);
-    float *residual = check->residual;
-    float slack;
 
-    sq8_decode(entry, check->dimensions, check->model.origin, residual);
-    floats_add_scaled(residual, -1, check->centroid, padded_length(check->dimensions));
-    slack = 0.001F * norm_of(residual, check->dimensions) + 1e-18F;
-    require(check, !is_primary || norm_of(residual, check->dimensions) <= leaf->radius + slack,
-            "A row lies outside the radius of its leaf.");
-    for (size_t i = 0; i < subspace_count(check->dimensions); i++) {
-        uint8 code = fast_scan_code(check->block, slot, i);
-
-        residual[2 * i] -= scale * check->model.codebooks[i].first[code];
-        residual[2 * i + 1] -= scale * check->model.codebooks[i].second[code];
-    }
-    require(check,
-            norm_of(residual, check->dimensions) <= bf16_value(trailer->errors[slot]) + slack,
-            "A row's 4-bit code does not match its 8-bit copy.");
+    for (uint32 i = 0; i < length; i++)
+        check->values[i] -=
+            fast_scan_code(check->block, slot, i % subspaces) >> i / subspaces & 1 ? scale : -scale;
+    require(check->segment,
+            floats_norm(check->values, length) <=
+                (check->leaf.nodes[LEAVES]->largest_tilt * scale + error) * (1 + ROUNDING) + 1e-18F,
+            "A row's sign code does not match its fine code.");
 }
 
-static void check_block(ScannCheck *check, uint32 number, uint32 block) {
-    const ScannRoot *root = scann_root(check->segment);
-    const Leaf *leaf = &check->model.leaves[number];
-    uint32 lines = block_lines(check->dimensions), first = block * PQ_BLOCK_ROWS;
-    uint32 slots = Min(leaf->rows - first, PQ_BLOCK_ROWS);
+static void check_leaf(TreeCheck *check, LeafId id) {
+    const TreeNode *leaf = check->leaf.nodes[LEAVES];
+    uint32 lines = block_lines(check->model->fine.length);
     const BlockTrailer *trailer =
-        (BlockTrailer *)(check->block + (size_t)(lines - TRAILER_LINES) * PQ_LINE_BYTES);
+        (BlockTrailer *)(check->block + (size_t)(lines - TRAILER_LINES) * LINE_BYTES);
 
-    segment_copy(check->segment, &root->lines, (uint64)(leaf->first_block + block) * lines, lines,
-                 check->block);
-    segment_gather(check->segment, &root->entries, trailer->rows, (int)slots, check->entries);
-    for (uint32 slot = 0; slot < slots; slot++) {
-        VectorKind kind = sq8_kind(sq8_at(check->entries, check->dimensions, slot));
-        uint32 row = trailer->rows[slot];
-        bool is_primary = first + slot < leaf->primary_rows;
-
-        require(check,
-                kind == VECTOR_REGULAR ? number < check->model.header->leaf_count
-                                       : number == irregular_leaf(&check->model, kind),
-                "A row lies in a leaf for another kind of vector.");
-        if (kind == VECTOR_REGULAR)
-            check_code(check, leaf, trailer, slot, is_primary);
-        if (!is_primary)
-            continue;
-        require(check, !(check->seen[row / 8] & 1 << row % 8), "A row is listed twice.");
-        check->seen[row / 8] |= 1 << row % 8;
-        check->primary_rows++;
+    host_check_interrupts();
+    decode_leaf(&check->leaf, id);
+    check_primary_rows(check, leaf->rows, leaf->radius);
+    require(check->segment, leaf->children.count == 0 || leaf->children.count >= leaf->rows.count,
+            "A leaf lacks some of its sign codes.");
+    for (uint32 slot = 0; slot < leaf->children.count; slot++) {
+        if (slot % BLOCK_ROWS == 0)
+            segment_copy(check->segment, tree_array(check->segment, ARRAY_LINES),
+                         (uint64)(leaf->children.first + slot / BLOCK_ROWS) * lines, lines,
+                         check->block);
+        require(check->segment,
+                slot >= leaf->rows.count ||
+                    trailer->rows[slot % BLOCK_ROWS] == leaf->rows.first + slot,
+                "A leaf's sign codes are not those of its rows.");
+        check_slot(check, trailer, slot % BLOCK_ROWS);
     }
+}
+
+static void check_tree(const Segment *segment, const Model *model) {
+    uint32 length = padded_length(segment->info.width);
+    TreeCheck check;
+
+    require(segment,
+            model->fine.length == length &&
+                segment->info.root_bytes == sizeof(ScannRoot) + model_size(length),
+            "A segment's model has the wrong size.");
+    check = (TreeCheck){segment,
+                        model,
+                        leaf_decoder_create(segment),
+                        leaf_decoder_create(segment),
+                        palloc((size_t)block_lines(length) * LINE_BYTES),
+                        palloc(fine_size(model->fine)),
+                        floats_alloc(length)};
+    for (uint32 group = 0; group < model->counts[GROUPS]; group++) {
+        decode_leaf(&check.leaf, leaf_id(group, 0));
+        for (uint32 place = 0; place < check.leaf.nodes[GROUPS]->children.count; place++)
+            check_leaf(&check, leaf_id(group, place));
+    }
+    check_primary_rows(&check, model->undefined, INFINITY);
+    require(segment, check.next_row == segment->info.rows, "A row lies in no leaf.");
 }
 
 void scann_verify(const Segment *segment) {
-    uint32 dimensions = segment->info.width, length = padded_length(dimensions);
-    ScannCheck check = {.segment = segment, .dimensions = dimensions};
-    const ModelHeader *header;
+    Contents contents = contents_of(segment);
 
-    require(&check, scann_root(segment)->entries.count == segment->info.rows,
-            "A segment does not have an 8-bit copy for each row.");
-    tid_map_verify(segment, &scann_root(segment)->tid_map);
-    if (!open_model(segment, &check.model))
-        return;
-    header = check.model.header;
-    require(&check,
-            header->dimensions == dimensions &&
-                segment->info.root_bytes ==
-                    sizeof(ScannRoot) + leaf_model_size(dimensions, header->leaf_count),
-            "A segment's model has the wrong size.");
-    check.block = palloc((size_t)block_lines(dimensions) * PQ_LINE_BYTES);
-    check.entries = palloc(PQ_BLOCK_ROWS * sq8_size(dimensions));
-    check.centroid = floats_alloc(length);
-    check.residual = floats_alloc(length);
-    check.seen = host_alloc(segment->info.rows / 8 + 1);
-    for (uint32 leaf = 0; leaf < header->leaf_count + IRREGULAR_LEAVES; leaf++) {
-        if (leaf < header->leaf_count)
-            sq8_decode(sq8_at(check.model.centroids, dimensions, leaf), dimensions, NULL,
-                       check.centroid);
-        for (uint32 block = 0; block * PQ_BLOCK_ROWS < check.model.leaves[leaf].rows; block++)
-            check_block(&check, leaf, block);
-    }
-    require(&check, check.primary_rows == segment->info.rows, "A row lies in no leaf.");
+    require(segment, contents.rows->count == segment->info.rows,
+            "A segment does not have a code for each row.");
+    tid_map_verify(segment, contents.tid_map);
+    if (contents.model != NULL)
+        check_tree(segment, contents.model);
 }

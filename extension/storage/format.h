@@ -1,8 +1,8 @@
 /*
  * format.h: what storage needs to know about an index method.
  *
- * An entry is the method's form of one key. Its size follows from the key's width, and it is all
- * that the tail keeps and all that a merge has to work from.
+ * An entry is the method's form of one key. Its size follows from the key's width, and it is what
+ * the tail keeps and what a segment is built from.
  */
 #ifndef PGSIEVE_STORAGE_FORMAT_H
 #define PGSIEVE_STORAGE_FORMAT_H
@@ -25,6 +25,26 @@ typedef struct SegmentBuild {
     SegmentWriter *writer;
 } SegmentBuild;
 
+typedef void (*EntryVisitor)(void *context, ItemPointer tid, const void *entry);
+
+/* For a method whose segments keep less than whole entries. */
+typedef struct LossyFormat {
+    /* What stays the same from an entry to the one read back; 0 if that is unknown. */
+    uint32 (*checksum)(const void *entry);
+
+    /*
+     * Shows `visit` each row that has no tombstone, with an entry made from the table where it can
+     * be, so that losses do not add up. Returns false at once if this segment has lost nothing.
+     */
+    bool (*reread)(const Segment *segment, Relation heap, EntryVisitor visit, void *context);
+} LossyFormat;
+
+/* For a method whose entries and segments differ from those of format 1. */
+typedef struct FormatUpgrade {
+    uint32 (*old_entry_bytes)(uint32 width);
+    void (*upgrade_entry)(const void *old_entry, uint32 width, void *entry);
+} FormatUpgrade;
+
 typedef struct SegmentFormat {
     uint32 (*entry_bytes)(uint32 width);
 
@@ -37,12 +57,24 @@ typedef struct SegmentFormat {
      */
     void (*build)(const SegmentBuild *build);
 
-    /* Gives back the entries of consecutive rows, byte for byte as they were stored. */
+    /* Gives back the entries of consecutive rows: byte for byte, unless the format is lossy. */
     void (*read_entries)(const Segment *segment, uint32 first, uint32 count, void *entries);
 
     /* Calls report_damage unless the method's other arrays agree with those entries. */
     void (*verify)(const Segment *segment);
+
+    const LossyFormat *lossy;     /* or NULL */
+    const FormatUpgrade *upgrade; /* or NULL */
 } SegmentFormat;
+
+/* The layout in which the method writes a segment of this width. */
+static inline uint16 current_layout(const SegmentFormat *format, uint32 width) {
+    return format->upgrade != NULL && width != NULL_WIDTH;
+}
+
+static inline bool is_outdated(const SegmentFormat *format, const SegmentInfo *segment) {
+    return segment->layout < current_layout(format, segment->width);
+}
 
 /* Shows in pg_stat_progress_create_index; does nothing in a merge. */
 void build_progress(const SegmentBuild *build, BuildPhase phase, int64 done, int64 total);

@@ -18,6 +18,7 @@ typedef struct Maintenance {
     bool is_beside;
     uint32 fence; /* so many of the oldest segments belong to the maintenance lock's holder */
 
+    bool may_read_table; /* in a merge: not in an insert, which must stay short */
     bool is_vacuum;
     BufferAccessStrategy ring; /* vacuum's, if it has one */
     BlockNumber blocks_before; /* the file's length when vacuum began */

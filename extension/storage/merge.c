@@ -25,6 +25,8 @@ typedef struct RowCopy {
     const View *view;
     const bool *segments; /* which to copy, or NULL for the tail */
     bool page_by_page;
+    Relation heap; /* set if a lossy format may read its rows again */
+    uint32 width;  /* of the segment that it is reading */
     IndexBulkDeleteCallback is_dead;
     void *context;
     Rewrite *rewrite;
@@ -39,6 +41,20 @@ static bool copy_row(void *context, const Part *part, ItemPointer tid, const voi
     else
         rewrite_add(copy->rewrite, &(NewEntry){*tid, part->width, entry});
     return true;
+}
+
+static void add_reread_row(void *context, ItemPointer tid, const void *entry) {
+    const RowCopy *copy = context;
+
+    rewrite_add(copy->rewrite, &(NewEntry){*tid, copy->width, entry});
+}
+
+static bool reread_rows(RowCopy *copy, const Part *part) {
+    const LossyFormat *lossy = copy->view->format->lossy;
+
+    copy->width = part->width;
+    return copy->heap != NULL && lossy != NULL && part->width != NULL_WIDTH &&
+           lossy->reread(part->segment, copy->heap, add_reread_row, copy);
 }
 
 static void copy_tail(void *argument) {
@@ -60,7 +76,7 @@ static void copy_chosen(void *argument) {
             continue;
         if (copy->page_by_page)
             rewrite_add_segment(copy->rewrite, view->parts[i].segment);
-        else
+        else if (!reread_rows(copy, &view->parts[i]))
             part_visit_rows(view, &view->parts[i], true, copy_row, copy);
         rewrite_replace_segment(copy->rewrite, view->parts[i].segment);
     }
@@ -100,6 +116,7 @@ static bool replace_segments(Maintenance *job, RowCopy *copy, FreeSpace *space) 
     for (uint32 i = 0; i < view->meta.segment_count; i++)
         view->parts[i].segment->ring = ring;
     space_use_ring(space, ring);
+    copy->heap = job->may_read_table ? job->heap : NULL;
 
     maintenance_admit_inserts(job, view);
     is_written = write_segments(job, copy, space, job->pacer);
@@ -279,7 +296,7 @@ bool merge_after_vacuum(Maintenance *job) {
     bool holds_back;
     Meta meta;
 
-    job->may_give_up = true;
+    job->may_read_table = job->may_give_up = true;
     job->pacer = pace_vacuum;
     seal_tail(job, NULL, NULL);
     holds_back = is_under_old_snapshot(job);
@@ -299,6 +316,7 @@ bool merge_after_vacuum(Maintenance *job) {
 }
 
 void merge_everything(Maintenance *job) {
+    job->may_read_table = true;
     seal_tail(job, NULL, NULL);
     merge_all(job, policy_for_compaction);
 }

@@ -38,11 +38,12 @@ Buffer meta_lock(Relation index, int lock_mode) {
     meta = page_meta(BufferGetPage(buffer));
     if (meta->magic != META_MAGIC)
         report_damage(index, "Block 0 is not a pgsieve metapage.");
-    if (meta->version != FORMAT_VERSION)
+    if (meta->version < OLDEST_FORMAT_VERSION || meta->version > FORMAT_VERSION)
         ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                 errmsg("index \"%s\" has unknown format version %u", RelationGetRelationName(index),
                        meta->version),
-                errdetail("This release of pgsieve reads version %d.", FORMAT_VERSION),
+                errdetail("This release of pgsieve reads versions %d to %d.", OLDEST_FORMAT_VERSION,
+                          FORMAT_VERSION),
                 errhint("Install the release that wrote the index, or rebuild it with REINDEX."));
     if (meta->segment_count > MAX_SEGMENTS || meta->spare_count > MAX_SPARE_BLOCKS ||
         meta->tail.start > meta->tail.end)
@@ -64,6 +65,7 @@ MetaEdit meta_edit(Relation index) {
     edit.record = GenericXLogStart(index);
     edit.buffer = meta_lock(index, BUFFER_LOCK_EXCLUSIVE);
     edit.meta = page_meta(GenericXLogRegisterBuffer(edit.record, edit.buffer, 0));
+    edit.meta->version = FORMAT_VERSION;
     return edit;
 }
 

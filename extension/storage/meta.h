@@ -9,7 +9,8 @@
 #include "access/transam.h"
 
 #define META_BLOCK 0
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
+#define OLDEST_FORMAT_VERSION 1
 #define MAX_SEGMENTS 160
 #define MAX_SPARE_BLOCKS 136
 
@@ -39,7 +40,8 @@ typedef struct SegmentInfo {
     uint32 width;
     uint32 root_page;
     uint32 root_bytes;
-    uint32 unused;
+    uint16 layout;  /* of the method's arrays: 0 for those of format 1 */
+    uint16 columns; /* further ones, whose arrays follow the root. Always 0 so far. */
 } SegmentInfo;
 
 /* The tail is bytes [start, end) of a log that only grows, whose nth page has the ordinal n. */

@@ -162,7 +162,7 @@ Merge policy_when_crowded(const MergeScope *scope) {
 
 typedef bool (*MergePays)(const SegmentInfo *anchor, const Merge *merge);
 
-/* Tries each segment with all that are no larger. */
+/* Tries each segment with all that are no larger. Replacing an outdated one always pays. */
 static Merge largest_that_pays(const MergeScope *scope, MergePays pays) {
     Merge best = {0};
 
@@ -172,7 +172,8 @@ static Merge largest_that_pays(const MergeScope *scope, MergePays pays) {
         Merge merge = gather(scope, &list, 0, PG_UINT64_MAX);
 
         if (merge.segments > 0 && (best.segments == 0 || merge.rows > best.rows) &&
-            may_anchor(scope, anchor) && pays(anchor, &merge))
+            may_anchor(scope, anchor) &&
+            (pays(anchor, &merge) || is_outdated(scope->format, anchor)))
             best = merge;
     }
     return best;

@@ -96,7 +96,8 @@ static void build_segment(Rewrite *rewrite, PendingSegment *pending) {
 
     check_segment_count(rewrite->index, rewrite->built_count + 1);
     (pending->width == NULL_WIDTH ? build_tids_only : rewrite->format->build)(&build);
-    rewrite->built[rewrite->built_count++] = segment_end(build.writer);
+    rewrite->built[rewrite->built_count] = segment_end(build.writer);
+    rewrite->built[rewrite->built_count++].layout = current_layout(rewrite->format, pending->width);
 
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(scratch);

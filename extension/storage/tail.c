@@ -61,6 +61,7 @@ static void write_entry(Relation index, Buffer meta_buffer, const char *bytes, s
             block = page_stamp(page)->next;
 
         if (meta != NULL) {
+            meta->version = FORMAT_VERSION;
             meta->tail.end = position;
             meta->tail.end_block = block;
             meta->tail.rows++;
@@ -75,14 +76,19 @@ static void write_entry(Relation index, Buffer meta_buffer, const char *bytes, s
 TailGrowth tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
                        bool despite_doubt) {
     size_t length = tail_row_bytes(format, entry->width);
+    uint32 bytes = entry_bytes(format, entry->width);
     EntryHeader *header = palloc(length);
     TailGrowth growth;
     Buffer meta_buffer;
     const Meta *meta;
 
     *header = (EntryHeader){entry->tid, (uint16)entry->width};
+    if (current_layout(format, entry->width) > 0) {
+        header->tid.ip_posid |= SIZED_ENTRY;
+        memcpy(header + 1, &bytes, sizeof(bytes));
+    }
     if (entry->width != NULL_WIDTH)
-        memcpy(header + 1, entry->bytes, length - sizeof(EntryHeader));
+        memcpy((char *)header + length - bytes, entry->bytes, bytes);
 
     meta_buffer = meta_lock(index, BUFFER_LOCK_EXCLUSIVE);
     meta = locked_meta(meta_buffer);
@@ -184,6 +190,39 @@ TailCopy *tail_copy_create(const TailInfo *tail, MemoryContext memory) {
     return copy;
 }
 
+static void read_entry(TailReader *reader, TailCopy *copy, const SegmentFormat *format,
+                       uint64 end) {
+    EntryHeader header;
+    uint32 bytes, stored, stated;
+    bool is_sized, is_old;
+    TailRows *rows;
+    char *entry;
+
+    read_bytes(reader, (char *)&header, sizeof(header));
+    is_sized = header.tid.ip_posid & SIZED_ENTRY;
+    header.tid.ip_posid &= ~SIZED_ENTRY;
+    is_old = !is_sized && current_layout(format, header.width) > 0;
+    bytes = entry_bytes(format, header.width);
+    stated = stored = is_old ? format->upgrade->old_entry_bytes(header.width) : bytes;
+    if (is_sized)
+        read_bytes(reader, (char *)&stated, sizeof(stated));
+    if (!ItemPointerIsValid(&header.tid) || stated != stored || reader->position + stored > end)
+        report_damage(reader->index, psprintf("Block %u holds a broken entry.", copy->end_block));
+
+    rows = rows_with_room(copy, header.width, bytes);
+    entry = rows->entries + (size_t)rows->count * bytes;
+    if (is_old) {
+        char *old_entry = palloc(stored);
+
+        read_bytes(reader, old_entry, stored);
+        format->upgrade->upgrade_entry(old_entry, header.width, entry);
+        pfree(old_entry);
+    } else {
+        read_bytes(reader, entry, stored);
+    }
+    rows->tids[rows->count++] = header.tid;
+}
+
 void tail_copy_catch_up(TailCopy *copy, Relation index, const SegmentFormat *format,
                         const TailInfo *tail) {
     TailReader reader;
@@ -196,17 +235,7 @@ void tail_copy_catch_up(TailCopy *copy, Relation index, const SegmentFormat *for
 
     /* The copy moves on by whole entries, so an error leaves it usable. */
     while (copy->end < tail->end) {
-        EntryHeader header;
-        TailRows *rows;
-        size_t bytes;
-
-        read_bytes(&reader, (char *)&header, sizeof(header));
-        bytes = entry_bytes(format, header.width);
-        if (!ItemPointerIsValid(&header.tid) || reader.position + bytes > tail->end)
-            report_damage(index, psprintf("Block %u holds a broken entry.", copy->end_block));
-        rows = rows_with_room(copy, header.width, bytes);
-        read_bytes(&reader, rows->entries + rows->count * bytes, bytes);
-        rows->tids[rows->count++] = header.tid;
+        read_entry(&reader, copy, format, tail->end);
         copy->end = reader.position;
         copy->end_block = reader.block;
     }

@@ -11,6 +11,10 @@ typedef struct EntryHeader {
     uint16 width;
 } EntryHeader;
 
+/* Added to the header's offset number if the entry's size follows, in 32 bits. Format 1 has none.
+ */
+#define SIZED_ENTRY 0x8000
+
 /* The tail's entries of one width, in backend memory. */
 typedef struct TailRows {
     uint32 width;
@@ -62,7 +66,8 @@ static inline uint32 entry_bytes(const SegmentFormat *format, uint32 width) {
 }
 
 static inline uint32 tail_row_bytes(const SegmentFormat *format, uint32 width) {
-    return sizeof(EntryHeader) + entry_bytes(format, width);
+    return sizeof(EntryHeader) + (current_layout(format, width) > 0 ? sizeof(uint32) : 0) +
+           entry_bytes(format, width);
 }
 
 static inline bool tail_is_full(const TailInfo *tail, const SegmentFormat *format) {

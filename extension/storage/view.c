@@ -10,6 +10,14 @@
 #define ROWS_AT_ONCE 1024
 #define ENTRY_BYTES_AT_ONCE ((size_t)128 * 1024)
 
+static void check_layout(Relation index, const SegmentFormat *format, const SegmentInfo *segment) {
+    if (segment->layout > current_layout(format, segment->width) || segment->columns > 0)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("index \"%s\" has a segment in an unknown layout",
+                       RelationGetRelationName(index)),
+                errhint("Install the release that wrote the index, or rebuild it with REINDEX."));
+}
+
 View *view_open(Relation index, const SegmentFormat *format) {
     horizon_hold(index);
     return view_open_locked(index, format);
@@ -39,6 +47,7 @@ View *view_open_locked(Relation index, const SegmentFormat *format) {
     for (uint32 i = 0; i < meta->segment_count; i++) {
         Segment *segment = palloc(sizeof(Segment));
 
+        check_layout(index, format, &meta->segments[i]);
         *segment = (Segment){.index = index, .info = meta->segments[i], .work = &view->work};
         segment->cache = cache_segment(segment);
         view->parts[view->part_count++] =
@@ -57,13 +66,13 @@ View *view_open_locked(Relation index, const SegmentFormat *format) {
  * A tombstone set after the view was opened may be missed. Its heap slot can then only hold a row
  * that is too new for our snapshot.
  */
-static void hide_dead(const Segment *segment, const uint32 *rows, int count,
-                      ItemPointerData *tids) {
+void segment_hide_dead(const Segment *segment, const uint32 *rows, int count,
+                       ItemPointerData *tids) {
     SegmentArray tombstones = tombstone_array(segment->info.rows);
     uint32 places[ROWS_AT_ONCE];
     uint8 bytes[ROWS_AT_ONCE];
 
-    for (int done = 0; done < count; done += ROWS_AT_ONCE) {
+    for (int done = 0; done < count && segment->info.dead > 0; done += ROWS_AT_ONCE) {
         int batch = Min(count - done, ROWS_AT_ONCE);
 
         for (int i = 0; i < batch; i++)
@@ -84,8 +93,7 @@ void part_tids(const Part *part, const uint32 *rows, int count, ItemPointerData 
         return;
     }
     segment_gather(part->segment, &array, rows, count, tids);
-    if (part->segment->info.dead > 0)
-        hide_dead(part->segment, rows, count, tids);
+    segment_hide_dead(part->segment, rows, count, tids);
 }
 
 void part_tid_range(const Part *part, uint32 first, uint32 count, ItemPointerData *tids) {
@@ -102,7 +110,7 @@ void part_tid_range(const Part *part, uint32 first, uint32 count, ItemPointerDat
 
         for (uint32 i = 0; i < batch; i++)
             rows[i] = first + done + i;
-        hide_dead(part->segment, rows, (int)batch, tids + done);
+        segment_hide_dead(part->segment, rows, (int)batch, tids + done);
     }
 }
 

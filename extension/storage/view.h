@@ -37,6 +37,10 @@ View *view_open_locked(Relation index, const SegmentFormat *format);
 void part_tids(const Part *part, const uint32 *rows, int count, ItemPointerData *tids);
 void part_tid_range(const Part *part, uint32 first, uint32 count, ItemPointerData *tids);
 
+/* Makes the TIDs of those of the listed rows invalid that have a tombstone. */
+void segment_hide_dead(const Segment *segment, const uint32 *rows, int count,
+                       ItemPointerData *tids);
+
 /* Shows `visit` each row that has no tombstone, until it returns false. Entries are optional. */
 typedef bool (*RowVisitor)(void *context, const Part *part, ItemPointer tid, const void *entry);
 void part_visit_rows(const View *view, const Part *part, bool with_entries, RowVisitor visit,

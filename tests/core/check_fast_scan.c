@@ -11,10 +11,10 @@ static void check_subspaces(uint32_t subspaces) {
         (size_t)random_below(&seed, subspaces / SUBSPACE_STEP + 1) * SUBSPACE_STEP * SUBSPACE_BYTES;
     uint8_t *tables = fenced_random_bytes(bytes),
             *block = memset(fenced_random_bytes(bytes), 0, bytes);
-    uint16_t *sums = fenced_random_bytes(PQ_BLOCK_ROWS * sizeof(uint16_t));
-    uint16_t expected[PQ_BLOCK_ROWS] = {0};
+    uint16_t *sums = fenced_random_bytes(BLOCK_ROWS * sizeof(uint16_t));
+    uint16_t expected[BLOCK_ROWS] = {0};
 
-    for (uint32_t row = 0; row < PQ_BLOCK_ROWS; row++)
+    for (uint32_t row = 0; row < BLOCK_ROWS; row++)
         for (size_t subspace = 0; subspace < subspaces; subspace++) {
             uint8_t code = random_below(&seed, 16);
 
@@ -23,7 +23,7 @@ static void check_subspaces(uint32_t subspaces) {
         }
     fast_scan(tables, block, early, false, sums);
     fast_scan(tables + early, block + early, bytes - early, true, sums);
-    for (uint32_t row = 0; row < PQ_BLOCK_ROWS; row++)
+    for (uint32_t row = 0; row < BLOCK_ROWS; row++)
         CHECK(sums[row] == expected[row], "row %u of %u subspaces", row, subspaces);
 }
 

@@ -5,18 +5,31 @@
 
 typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
 
-SIMD_CLONES(avx512, float, floats_dot, (const float *a, const float *b, uint32_t length),
-            (a, b, length)) {
+ALWAYS_INLINE float add_products(const float *a, const float *b, uint32_t length,
+                                 bool of_differences) {
     float sums[VECTOR_STEP] = {0};
     const Eight *parts = (const Eight *)sums;
     Eight all;
 
     for (size_t at = 0; at < length; at += VECTOR_STEP)
 #pragma GCC unroll 4
-        for (size_t i = 0; i < VECTOR_STEP; i++)
-            sums[i] += a[at + i] * b[at + i];
+        for (size_t i = 0; i < VECTOR_STEP; i++) {
+            float difference = a[at + i] - b[at + i];
+
+            sums[i] += of_differences ? difference * difference : a[at + i] * b[at + i];
+        }
     all = (parts[0] + parts[2]) + (parts[1] + parts[3]);
     return ((all[0] + all[4]) + (all[2] + all[6])) + ((all[1] + all[5]) + (all[3] + all[7]));
+}
+
+SIMD_CLONES(avx512, float, floats_dot, (const float *a, const float *b, uint32_t length),
+            (a, b, length)) {
+    return add_products(a, b, length, false);
+}
+
+SIMD_CLONES(avx512, float, floats_squared_distance,
+            (const float *a, const float *b, uint32_t length), (a, b, length)) {
+    return add_products(a, b, length, true);
 }
 
 SIMD_CLONES(avx512, void, floats_add_scaled,

@@ -61,6 +61,21 @@ TARGET_AVX512 ALWAYS_INLINE __m512i add_byte_products(__m512i sums, __m512i unsi
 #endif
 
 float floats_dot(const float *a, const float *b, uint32_t length);
+float floats_squared_distance(const float *a, const float *b, uint32_t length);
+
+/* How far those two can stray, relative to the size of their terms. */
+static inline double dot_rounding(uint32_t length) {
+    return ((double)length / VECTOR_STEP + 16) * 0x1p-23;
+}
+
+static inline float floats_norm(const float *values, uint32_t length) {
+    return __builtin_sqrtf(floats_dot(values, values, length));
+}
+
+/* At least the true norm, even if the squares underflow. */
+static inline float norm_bound(const float *values, uint32_t length) {
+    return floats_norm(values, length) * 1.001F + 1e-19F;
+}
 
 /* sum += factor * addend */
 void floats_add_scaled(float *restrict sum, float factor, const float *restrict addend,

@@ -1,5 +1,5 @@
 /*
- * half.h: from IEEE float16 to float32, in plain C so that every CPU agrees.
+ * half.h: the two 16-bit forms of a float, in plain C so that every CPU agrees.
  */
 #ifndef PGSIEVE_CORE_COMMON_HALF_H
 #define PGSIEVE_CORE_COMMON_HALF_H
@@ -22,6 +22,18 @@ static inline float half_to_float(uint16_t code) {
                                 (uint32_t)(code & 0x8000) << 16};
 
     return result.value;
+}
+
+/* bfloat16, the upper half of a float32. */
+typedef uint16_t BFloat16;
+
+static inline float bf16_value(BFloat16 half) {
+    return (FloatBits){.bits = (uint32_t)half << 16}.value;
+}
+
+/* For values that are not negative. Infinity and the default NaN stay as they are. */
+static inline BFloat16 bf16_round_up(float value) {
+    return (BFloat16)(((FloatBits){.value = value}.bits + 0xFFFF) >> 16);
 }
 
 #endif

@@ -19,6 +19,11 @@ void host_check_interrupts(void);
 /* If set, the extension's host_check_interrupts calls it too, unless a buffer is locked. */
 extern void (*host_pacer)(void);
 
+/* host_realloc for an array that starts as NULL. */
+static inline void *host_resize(void *memory, size_t bytes) {
+    return memory != NULL ? host_realloc(memory, bytes) : host_alloc(bytes);
+}
+
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define DIVIDE_UP(a, b) (((a) + (b) - 1) / (b))

@@ -1,56 +1,94 @@
 /*
- * assign.h: finding the centroids of least loss for each row, with or without bound pruning.
+ * assign.h: finding the centroids of least loss for a row, with or without bound pruning.
+ *
+ * All vectors here are less the origin.
  */
 #ifndef PGSIEVE_CORE_SCANN_ASSIGN_H
 #define PGSIEVE_CORE_SCANN_ASSIGN_H
 
-#include "core/scann/sq8.h"
+#include "core/scann/panels.h"
+#include "core/scann/tree.h"
 
-#define MOST_CHOICES 8
-#define NO_CENTROID UINT32_MAX
+#define MOST_CHOICES 16
 
-/* Arrays of vectors are padded, and must outlive the assigner. */
-typedef struct Centroids {
-    uint32_t dimensions;
-    uint32_t count;
-    const float *origin;       /* the mean of the data, which keeps the products small */
-    const float *vectors;      /* less the origin */
-    const float *extra_losses; /* one for each centroid, or NULL */
-    float threshold;           /* see parallel_weight; 0 gives the plain squared error */
-
+typedef struct Loss {
+    float parallel_weight; /* ScaNN's h, on the error along the row; 1 is the squared error */
     bool prune;
-    uint32_t direction_count; /* 0, or a multiple of VECTOR_STEP */
-    const float *directions;  /* orthonormal; pruning then looks along these alone */
-} Centroids;
+} Loss;
+
+/* The children of one parent. Their panels hold their decoded codes. */
+typedef struct Siblings {
+    CodeShape shape;
+    uint32_t count;
+    TreeNode *nodes;
+    Panel *panels;
+} Siblings;
+
+void siblings_pack(const Siblings *siblings);
+
+/* One row against some siblings. */
+typedef struct Pairing {
+    const Int8Row *row;
+    float squared_norm;
+    float parent_product;
+    float *bounds; /* receives whole panels' worth */
+} Pairing;
+
+/* Lower bounds on the losses. It does nothing without pruning. */
+void bound_losses(Loss loss, const Siblings *siblings, const Pairing *pairings, uint32_t count);
+
+/* Some siblings among a row's candidates. */
+typedef struct Family {
+    Siblings siblings;
+    double parent_product;
+} Family;
 
 typedef struct Choice {
-    uint32_t centroid;
+    uint32_t family;
+    uint32_t place;
     float loss;
+    double product;
 } Choice;
 
-typedef struct Assigner Assigner;
+/* A row in the forms that assignment needs. */
+typedef struct LoadedRow {
+    float *values;
+    Sq16Vector copy; /* which decides */
+    Int8Row rounded; /* which bounds */
+} LoadedRow;
 
-/* ScaNN's weight h on the error parallel to a row. `threshold` is the paper's (d - 1) T^2. */
-static inline float parallel_weight(float threshold, float squared_norm) {
-    return squared_norm > 0 ? fminf(fmaxf(threshold / squared_norm, 1), 16) : 1;
-}
+typedef struct Assigner {
+    Loss loss;
+    uint32_t length;
+    const float *origin;
+    LoadedRow tile[TILE_ROWS];
+    uint32_t *survivors;
+    size_t survivor_room;
+    uint64_t pairs;       /* of a row and a candidate */
+    uint64_t evaluations; /* of their losses */
+} Assigner;
 
-Assigner *assigner_create(const Centroids *centroids);
-void assigner_destroy(Assigner *assigner);
+Assigner assigner_create(Loss loss, const float *origin, uint32_t length);
+
+/* Sets all but `rounded`. */
+void load_row(const Assigner *assigner, const Entry *entry, LoadedRow *row);
+
+/* Sets `rounded`, if there is pruning. */
+void round_row(const Assigner *assigner, LoadedRow *row);
 
 /*
- * Gives each row its `keep` best centroids, by loss and then by number, or NO_CENTROID where there
- * are no more. With `ceilings`, a row's choices all have a loss of at most its ceiling. Returns how
- * many losses were evaluated in full.
+ * A row's `keep` best candidates, by loss and then in their order. `bounds` has those of each
+ * family in turn, and is overwritten. Returns how many there are.
  */
-uint64_t assign_rows(Assigner *assigner, const Sq8Vector *rows, uint32_t count, uint32_t keep,
-                     const float *ceilings, Choice *choices);
+uint32_t choose_best(Assigner *assigner, const Sq16Vector *row, const Family *families,
+                     uint32_t family_count, float *bounds, uint32_t keep, Choice *best);
 
-/* For tests: one row's loss with each centroid, and the lower bound on it. */
-void assigner_explain(Assigner *assigner, const Sq8Vector *row, float *losses, float *bounds);
+typedef void (*ChoiceVisitor)(void *context, uint32_t number, const LoadedRow *row,
+                              const Choice *best, uint32_t count);
 
-/* Tries 32, 64, ... of the `available` directions on some rows; returns the cheapest, or 0. */
-uint32_t best_direction_count(Centroids centroids, uint32_t available, const Sq8Vector *rows,
-                              uint32_t count, uint32_t keep);
+/* All of the above, for consecutive rows and the children of `parent`, or NULL for the origin. */
+void assign_rows(Assigner *assigner, const TreeNode *parent, const Siblings *siblings,
+                 const Entry *rows, uint32_t count, uint32_t keep, ChoiceVisitor visit,
+                 void *context);
 
 #endif

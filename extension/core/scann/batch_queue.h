@@ -1,6 +1,6 @@
 /*
- * batch_queue.h: a priority queue that is filled in groups of 32 and emptied in unsorted batches.
- * It orders nothing but the groups' minima, so an item that is never popped costs next to nothing.
+ * batch_queue.h: a priority queue that is filled in chunks of 32 and emptied in unsorted batches.
+ * It orders nothing but the chunks' minima, so an item that is never popped costs next to nothing.
  */
 #ifndef PGSIEVE_CORE_SCANN_BATCH_QUEUE_H
 #define PGSIEVE_CORE_SCANN_BATCH_QUEUE_H
@@ -10,45 +10,46 @@
 
 #include "core/common/floats.h"
 
-#define GROUP_ITEMS 32
-#define SLAB_GROUPS 30
+#define CHUNK_ITEMS 32
+#define SLAB_CHUNKS 30
 
 /* An infinite priority marks an empty place. */
-typedef struct QueueGroup {
-    float priorities[GROUP_ITEMS];
-    uint32_t ids[GROUP_ITEMS];
-} QueueGroup;
+typedef struct QueueChunk {
+    float priorities[CHUNK_ITEMS];
+    uint32_t ids[CHUNK_ITEMS];
+} QueueChunk;
 
 typedef struct BatchQueue {
     float least;
-    uint32_t used;      /* groups */
-    uint32_t room;      /* places that batch_queue_add left at the end of the last group */
-    uint32_t allocated; /* groups in slabs */
+    uint32_t used;      /* chunks */
+    uint32_t room;      /* places that batch_queue_add left at the end of the last chunk */
+    uint32_t allocated; /* chunks in slabs */
     uint32_t capacity;  /* of the arrays that follow */
-    QueueGroup **slabs;
-    float *minima;    /* of each group */
-    uint32_t *listed; /* scratch: the groups that a pop looks into */
+    QueueChunk **slabs;
+    float *minima;    /* of each chunk */
+    uint32_t *listed; /* scratch: the chunks that a pop looks into */
 
     /* The batch last popped, in no order. */
     uint32_t popped_count;
     uint32_t popped_capacity;
     float *popped_priorities;
     uint32_t *popped;
+    uint32_t *popped_chunks; /* where each was, counted as `used` is */
 } BatchQueue;
 
 #define EMPTY_BATCH_QUEUE ((BatchQueue){.least = INFINITY})
 
 void batch_queue_grow(BatchQueue *queue);
 
-ALWAYS_INLINE QueueGroup *batch_queue_group(const BatchQueue *queue, uint32_t number) {
-    return &queue->slabs[number / SLAB_GROUPS][number % SLAB_GROUPS];
+ALWAYS_INLINE QueueChunk *batch_queue_chunk(const BatchQueue *queue, uint32_t number) {
+    return &queue->slabs[number / SLAB_CHUNKS][number % SLAB_CHUNKS];
 }
 
-/* Fill in the next group, then add it. */
-ALWAYS_INLINE QueueGroup *batch_queue_next_group(BatchQueue *queue) {
+/* Fill in the next chunk, then add it. */
+ALWAYS_INLINE QueueChunk *batch_queue_next_chunk(BatchQueue *queue) {
     if (queue->used == queue->allocated)
         batch_queue_grow(queue);
-    return batch_queue_group(queue, queue->used);
+    return batch_queue_chunk(queue, queue->used);
 }
 
 ALWAYS_INLINE float least_priority(const float *priorities, size_t count) {
@@ -59,9 +60,9 @@ ALWAYS_INLINE float least_priority(const float *priorities, size_t count) {
     return float_from_ordered(least);
 }
 
-/* The group is dropped if all its priorities exceed `limit`, which is finite. */
-ALWAYS_INLINE void batch_queue_add_group(BatchQueue *queue, const QueueGroup *group, float limit) {
-    float least = least_priority(group->priorities, GROUP_ITEMS);
+/* The chunk is dropped if all its priorities exceed `limit`, which is finite. */
+ALWAYS_INLINE void batch_queue_add_chunk(BatchQueue *queue, const QueueChunk *chunk, float limit) {
+    float least = least_priority(chunk->priorities, CHUNK_ITEMS);
 
     if (least <= limit) {
         queue->minima[queue->used++] = least;
@@ -69,7 +70,7 @@ ALWAYS_INLINE void batch_queue_add_group(BatchQueue *queue, const QueueGroup *gr
     }
 }
 
-/* The same for any number of items. They first fill up the group that the last call began. */
+/* The same for any number of items. They first fill up the chunk that the last call began. */
 void batch_queue_add(BatchQueue *queue, const float *priorities, const uint32_t *ids,
                      uint32_t count, float limit);
 
@@ -83,11 +84,9 @@ static inline QueueMark batch_queue_mark(const BatchQueue *queue) {
     return (QueueMark){queue->least, queue->used};
 }
 
-/*
- * Removes the groups added since the mark if all their priorities exceed `limit`, and returns the
- * least of those. Returns infinity if it removes nothing.
- */
-float batch_queue_drop_if_above(BatchQueue *queue, QueueMark mark, float limit);
+/* Of the chunks added since the mark; infinite if there are none. */
+float batch_queue_least_since(const BatchQueue *queue, QueueMark mark);
+void batch_queue_drop_since(BatchQueue *queue, QueueMark mark);
 
 /* `value` as a finite float, rounded up. */
 static inline float priority_limit(double value) {

@@ -1,283 +1,270 @@
 /*
- * calibration.c: measuring how cautious an approximate search of a segment must be.
+ * calibration.c: replaying the stopping rule for held-out rows whose neighbours are known.
  *
- * Held-out rows act as queries. For each true neighbour we measure the least margin at which the
- * stopping rule would have opened its leaf in time, and how far its code overstates its score. The
- * segment keeps quantiles of both, and a search looks up those for its miss rate.
+ * For each of a query's USUAL_LIMIT nearest rows in a subsample, we find the least margin at which
+ * the rule would have gone on as far as that row's group, and as far as its leaf. The segment keeps
+ * quantiles of both.
  */
 #include "core/scann/calibration.h"
 
-#include <float.h>
 #include <string.h>
 
-#include "core/common/row_queue.h"
-#include "core/scann/leaf_query.h"
+#include "core/scann/node_order.h"
+#include "core/scann/stopping_rule.h"
+#include "core/scann/tree_query.h"
 
-#define DEEPEST_RANK (SPARSE_ONE_IN * NEIGHBOURS)
 #define LEAST_PAIRS 256
-#define TRIAL_QUERIES 24
-#define MOST_RANDOM_ROWS 128
 
-/*
- * Near and far neighbours need different margins, so each subsample is measured apart and the worst
- * counts. The very nearest rows form a third group if the dense subsample has every row.
+/* Leaves are ranked among those of so many groups, and of the neighbours' own. */
+#define GROUPS_OPENED 48
+
+/* A leaf beyond this rank is taken to lie at it. */
+#define DEEPEST_RANK 2048
+
+/* What a node needs that is opened in any case. */
+#define NO_MARGIN (-4.0F)
+
+#define SIGHTINGS (SUBSAMPLES * NEIGHBOURS)
+
+/* Where a search would first meet a neighbour, at each level. */
+typedef struct Sighting {
+    float score;
+    uint32_t ranks[LEVELS];
+    float priorities[LEVELS];
+} Sighting;
+
+typedef struct Replay {
+    uint32_t counts[SUBSAMPLES];
+    float best_priorities[LEVELS];
+    Sighting sightings[SIGHTINGS]; /* NEIGHBOURS for each subsample, nearest first */
+} Replay;
+
+static void read_nodes(const void *part, PartArray array, const Run *runs, int run_count,
+                       RunVisitor visit, void *context) {
+    for (int run = 0; run < run_count; run++)
+        visit(context, run, runs[run].first, runs[run].count,
+              draft_node(part, (Level)array, runs[run].first));
+}
+
+/* Bit i is set where ids[i], shifted right, equals `wanted`. */
+static SIMD_CLONES(avx512, uint64_t, places_of, (const LeafId *ids, int shift, uint32_t wanted),
+                   (ids, shift, wanted)) {
+    uint64_t places = 0;
+
+    for (uint64_t i = 0; i < SIGHTINGS; i++)
+        places |= (uint64_t)(ids[i] >> shift == wanted) << i;
+    return places;
+}
+
+/* The search for the neighbours' nodes. A neighbour has a bit in `unseen` for each of its leaves.
  */
-#define NEAREST_ONLY SUBSAMPLES
-#define RANK_GROUPS (SUBSAMPLES + 1)
+typedef struct Hunt {
+    LeafId leaves[2][SIGHTINGS];
+    Sighting copies[2][SIGHTINGS];
+    uint64_t listed;
+} Hunt;
 
-/* One value in each array for every pair of a query and a neighbour in the group. */
-typedef struct Measurements {
-    uint32_t pairs;
-    double ranks; /* their sum */
-    float *margins[RULES];
-    float *code_errors;
-    float *distances;
-} Measurements;
+/* Ranks the groups of all the neighbours' leaves, and opens those and the best others. */
+static float rank_groups(TreeQuery *query, Hunt *hunt, NodeOrder *leaves) {
+    NodeOrder groups = EMPTY_NODE_ORDER;
+    uint64_t unseen[2] = {hunt->listed, hunt->listed};
 
-/* A query's best leaves in order of score, enough of them to hold DEEPEST_RANK rows. */
-typedef struct LeafOrder {
-    uint32_t count;
-    float scores[DEEPEST_RANK];
-    uint32_t rows[DEEPEST_RANK]; /* primary rows in this leaf and all before it */
-} LeafOrder;
+    measure_groups(query, &(Ranking){false, FLT_MAX, &groups.unsorted});
+    while (next_priority(&groups) < INFINITY &&
+           ((unseen[0] | unseen[1]) != 0 || groups.taken < GROUPS_OPENED)) {
+        float priority = next_priority(&groups);
+        uint32_t group = take_next_node(&groups);
+        bool opens = groups.taken <= GROUPS_OPENED;
 
-static void order_leaves(const LeafQuery *query, LeafOrder *order) {
-    BatchQueue queue = queue_leaves(query, RULE_GAP, 0);
-    RowQueue nearest = {0};
-    uint32_t rows = 0;
+        for (int copy = 0; copy < 2; copy++)
+            for (uint64_t found = places_of(hunt->leaves[copy], 16, group) & unseen[copy];
+                 found != 0; found &= found - 1) {
+                Sighting *sighting = &hunt->copies[copy][__builtin_ctzll(found)];
 
-    order->count = 0;
-    while (rows < DEEPEST_RANK && order->count < DEEPEST_RANK) {
-        QueuedRow leaf;
-
-        if (nearest.count == 0 && queue.least < INFINITY) {
-            batch_queue_pop(&queue, FLT_MAX, 16);
-            for (uint32_t i = 0; i < queue.popped_count; i++)
-                row_queue_push(&nearest, (QueuedRow){.key = queue.popped_priorities[i],
-                                                     .row = queue.popped[i]});
-        }
-        if (nearest.count == 0)
-            break;
-        leaf = row_queue_pop(&nearest);
-        rows += query->model->leaves[leaf.row].primary_rows;
-        order->scores[order->count] = (float)leaf.key;
-        order->rows[order->count++] = rows;
+                sighting->ranks[GROUPS] = groups.taken - 1;
+                sighting->priorities[GROUPS] = priority;
+                unseen[copy] &= ~(found & -found);
+                opens = true;
+            }
+        if (opens)
+            open_groups(query, &group, 1, &(Ranking){false, FLT_MAX, &leaves->unsorted});
     }
-    if (nearest.items != NULL)
-        host_free(nearest.items);
-    batch_queue_destroy(&queue);
+    node_order_destroy(&groups);
+    return groups.best_priority;
 }
 
-/* The score of the reference leaf for the row of this rank, counted from 0. */
-static float reference_score(const LeafOrder *order, uint32_t rank) {
-    uint32_t reference = 0;
+/* A neighbour is sighted in the better of its leaves. */
+static float rank_leaves(NodeOrder *leaves, const Hunt *hunt, Sighting *sightings) {
+    for (uint64_t unseen = hunt->listed; unseen != 0;) {
+        float priority = next_priority(leaves);
+        bool is_last = leaves->taken == DEEPEST_RANK;
+        LeafId leaf = take_next_node(leaves);
 
-    while (reference + 1 < order->count && order->rows[reference] <= rank)
-        reference++;
-    return order->scores[reference];
+        for (int copy = 0; copy < 2; copy++)
+            for (uint64_t found = is_last ? unseen
+                                          : places_of(hunt->leaves[copy], 0, leaf) & unseen;
+                 found != 0; found &= found - 1) {
+                int place = __builtin_ctzll(found);
+
+                sightings[place] = hunt->copies[copy][place];
+                sightings[place].ranks[LEAVES] = leaves->taken - 1;
+                sightings[place].priorities[LEAVES] = priority;
+                unseen &= ~(found & -found);
+            }
+    }
+    return leaves->best_priority;
 }
 
-static float code_priority(const LeafQuery *query, const CodedRow *coded, float deviations) {
-    size_t half = subspace_count(query->model->header->dimensions) / 2;
-    uint16_t sum = 0;
+static void find_neighbours(const Draft *draft, const GroundTruth *truth, uint32_t number,
+                            Replay *replay) {
+    TreeQuery query = tree_query_of(draft->model, (PartReader){draft, read_nodes},
+                                    ground_truth_query(truth, number));
+    NodeOrder leaves = EMPTY_NODE_ORDER;
+    Hunt hunt = {0};
 
-    for (size_t i = 0; i < half; i++)
-        sum += query->tables[i * CODEWORDS + (coded->codes[i] & 15)] +
-               query->tables[(half + i) * CODEWORDS + (coded->codes[i] >> 4)];
-    return row_priority(priority_terms(query, coded->leaf, deviations), query->table_step, sum,
-                        coded->bias, coded->scale, coded->error);
-}
+    for (Subsample subsample = DENSE; subsample < SUBSAMPLES; subsample++) {
+        const Neighbour *list;
 
-/* By how many standard errors a code overstates its row's score. */
-static float code_error(const LeafQuery *query, const CodedRow *coded, float score) {
-    float estimate = code_priority(query, coded, 0);
-    float deviation = estimate - code_priority(query, coded, 1);
+        replay->counts[subsample] = ground_truth_neighbours(truth, number, subsample, &list);
+        for (uint32_t i = 0; i < replay->counts[subsample]; i++) {
+            uint32_t place = subsample * NEIGHBOURS + i;
 
-    return deviation > 0 ? (estimate - score) / deviation : 0;
-}
-
-static float distance_of_score(const LeafQuery *query, float score) {
-    double at_zero = score_of_distance(query, 0), at_one = score_of_distance(query, 1);
-
-    if (query->model->header->metric == METRIC_L2)
-        return sqrtf(fmaxf(score, 0));
-    return (float)((score - at_zero) / (at_one - at_zero));
-}
-
-/* The least margin at which `rule` opens `leaf` before a row of this score is emitted. */
-static float margin_needed(const LeafQuery *query, StoppingRule rule, uint32_t leaf,
-                           float reference, float score) {
-    float priority = leaf_priority(query, leaf, rule, 0);
-
-    if (rule == RULE_GAP)
-        return (float)fmin((priority - reference) / gap_unit(query, reference, score), 1e6);
-    return fminf((priority - score) /
-                     fmaxf(priority - leaf_priority(query, leaf, rule, 1), 1e-6F * fabsf(priority)),
-                 1);
-}
-
-/* A spilled row is found through either leaf, and its code is first met in the better one. */
-static void record(Measurements *measured, const LeafQuery *query, const LeafOrder *order,
-                   const Neighbour *neighbour) {
-    const ModelHeader *header = query->model->header;
-    const CodedRow *primary = neighbour->coded;
-    const CodedRow *other = coded_row_at(primary, header->dimensions, header->leaves_per_row - 1);
-    float reference = reference_score(order, neighbour->rank), score = neighbour->score;
-    bool primary_is_first = leaf_score(query, primary->leaf) <= leaf_score(query, other->leaf);
-
-    for (int rule = RULE_GAP; rule < RULES; rule++)
-        measured->margins[rule][measured->pairs] =
-            fminf(margin_needed(query, rule, primary->leaf, reference, score),
-                  margin_needed(query, rule, other->leaf, reference, score));
-    measured->code_errors[measured->pairs] =
-        code_error(query, primary_is_first ? primary : other, score);
-    measured->distances[measured->pairs++] = distance_of_score(query, score);
-    measured->ranks += neighbour->rank + 1;
-}
-
-static LeafQuery held_out_query(const LeafModel *model, const GroundTruth *truth, uint32_t number) {
-    float *values = floats_alloc(padded_length(model->header->dimensions));
-    LeafQuery query;
-
-    host_check_interrupts();
-    sq8_decode(ground_truth_query(truth, number), model->header->dimensions, NULL, values);
-    query = leaf_query_make(model, &(QueryVector){model->header->metric, .values = values});
-    host_free(values);
-    return query;
-}
-
-static void examine_query(const LeafModel *model, const GroundTruth *truth, uint32_t number,
-                          Measurements *measured) {
-    LeafQuery query = held_out_query(model, truth, number);
-    Neighbour list[NEIGHBOURS];
-    LeafOrder order = {0};
-
-    order_leaves(&query, &order);
-    for (int kind = 0; kind < SUBSAMPLES; kind++)
-        for (uint32_t i = ground_truth_neighbours(truth, number, kind, list); i-- > 0;) {
-            record(&measured[kind], &query, &order, &list[i]);
-            if (list[i].rank == 0)
-                record(&measured[NEAREST_ONLY], &query, &order, &list[i]);
+            hunt.listed |= 1ULL << place;
+            for (int copy = 0; copy < 2; copy++) {
+                hunt.leaves[copy][place] = list[i].leaves[copy];
+                hunt.copies[copy][place].score = list[i].score;
+            }
         }
-    leaf_query_destroy(&query);
+    }
+    replay->best_priorities[GROUPS] = rank_groups(&query, &hunt, &leaves);
+    replay->best_priorities[LEAVES] = rank_leaves(&leaves, &hunt, replay->sightings);
+    node_order_destroy(&leaves);
+    tree_query_destroy(&query);
+}
+
+/* What a search knows before it opens the node of this rank. */
+static Evidence evidence_before(const Sighting *sightings, uint32_t count, Level level,
+                                uint32_t rank) {
+    Evidence evidence = {0};
+
+    for (uint32_t i = 0; i < count && evidence.rows < USUAL_LIMIT; i++) {
+        evidence.horizon = sightings[i].score;
+        if (sightings[i].ranks[level] < rank) {
+            evidence.rows++;
+            evidence.depths += depth_of(sightings[i].ranks[level]);
+        }
+    }
+    return evidence;
+}
+
+/* To get to a node, the search must also get past each one before it. */
+static uint32_t add_margins(const Model *model, const Replay *replay, Level level,
+                            Subsample subsample, float *margins) {
+    const Sighting *sightings = replay->sightings + (size_t)subsample * NEIGHBOURS;
+    uint32_t count = replay->counts[subsample], wanted = LESSER(count, USUAL_LIMIT);
+
+    for (uint32_t i = 0; i < wanted; i++)
+        margins[i] = NO_MARGIN;
+    for (const Sighting *passed = sightings; passed < sightings + count; passed++) {
+        uint32_t rank = passed->ranks[level];
+        Evidence evidence;
+        float needed;
+
+        if (rank < FIRST_NODES)
+            continue;
+        evidence = evidence_before(sightings, count, level, rank);
+        evidence.best_priority = replay->best_priorities[level];
+        needed = margin_needed(model, level, evidence, passed->priorities[level], rank);
+        for (uint32_t i = 0; i < wanted; i++)
+            if (sightings[i].ranks[level] >= rank)
+                margins[i] = fmaxf(margins[i], needed);
+    }
+    return wanted;
 }
 
 /*
- * Raises quantiles[i] to the value that a share of 2^-(i + 1) of these exceed. To be safe, that
- * count is first lowered by its standard error, with the variance doubled because one query's
- * neighbours tend to fail together.
+ * quantiles[i] is the value that a share of 2^-(i + 1) of these exceed. To be safe, that count is
+ * first lowered by its standard error.
  */
-static void raise_quantiles(float *quantiles, float *values, uint32_t count) {
+static void take_quantiles(float *values, uint32_t count, float *quantiles) {
     floats_sort(values, count);
     for (int level = 0; level < QUANTILES; level++) {
         double above = (double)count / (2 << level);
 
-        above = fmax(above - sqrt(2 * above), 0);
-        quantiles[level] = fmaxf(quantiles[level], values[count - 1 - (uint32_t)above]);
+        quantiles[level] = values[count - 1 - (uint32_t)fmax(above - sqrt(above), 0)];
     }
 }
 
-/* The share of the codes that a rule scans before it emits its first row, of this score. */
-static double share_scanned(const LeafQuery *query, StoppingRule rule, float margin, double score) {
-    const LeafModel *model = query->model;
-    double reference = INFINITY, scanned = 0, all = 0;
+static float median_distance(const Model *model, float *scores, uint32_t count) {
+    float norm = model->typical_norm, score;
 
-    /* Not fmin, on which GCC 12 for Arm crashes here. */
-    for (uint32_t leaf = 0; leaf < model->header->leaf_count; leaf++)
-        reference = LESSER(leaf_score(query, leaf), reference);
-    if (rule == RULE_GAP)
-        score = gap_limit(query, margin, reference, score);
-    for (uint32_t leaf = 0; leaf < model->header->leaf_count; leaf++) {
-        all += model->leaves[leaf].rows;
-        scanned += leaf_priority(query, leaf, rule, margin) <= score ? model->leaves[leaf].rows : 0;
+    floats_sort(scores, count);
+    score = scores[count / 2];
+    if (model->metric == METRIC_INNER_PRODUCT)
+        return score / 2 - norm * norm;
+    return model->metric == METRIC_L2 ? sqrtf(score) : score / 2;
+}
+
+/* Sets the ranks, distances and depths. False if a subsample has too few neighbours. */
+static bool summarize(const Draft *draft, const GroundTruth *truth, const Replay *replays,
+                      uint32_t queries, float *scratch) {
+    Model *model = draft->model;
+    Calibration *calibration = &model->calibration;
+
+    if (queries * USUAL_LIMIT < LEAST_PAIRS)
+        return false;
+    for (Subsample subsample = DENSE; subsample < SUBSAMPLES; subsample++) {
+        for (uint32_t i = 0; i < queries; i++) {
+            if (replays[i].counts[subsample] < (subsample == DENSE ? USUAL_LIMIT : 1))
+                return false;
+            scratch[i] = replays[i]
+                             .sightings[subsample * NEIGHBOURS +
+                                        LESSER(replays[i].counts[subsample], USUAL_LIMIT) - 1]
+                             .score;
+        }
+        calibration->ranks[subsample] = (float)(USUAL_LIMIT * subsample_spacing(model, subsample));
+        calibration->distances[subsample] = median_distance(model, scratch, queries);
     }
-    return scanned / all;
+    for (uint32_t i = 0; i < queries; i++) {
+        scratch[i] = floats_squared_distance(ground_truth_query(truth, i),
+                                             ground_truth_query(truth, (i + queries / 2) % queries),
+                                             draft->length);
+        for (Level level = GROUPS; level < LEVELS; level++)
+            calibration->depths[level] +=
+                evidence_before(replays[i].sightings, USUAL_LIMIT, level, UINT32_MAX).depths /
+                (float)(USUAL_LIMIT * queries);
+    }
+    calibration->ranks[SUBSAMPLES] = (float)draft->header->plan.rows / 2;
+    calibration->distances[SUBSAMPLES] = median_distance(model, scratch, queries);
+    return true;
 }
 
-/* The median distance from the query to a row, estimated from the codes of random rows. */
-static float median_distance(const LeafQuery *query, const GroundTruth *truth) {
-    float priorities[MOST_RANDOM_ROWS];
-    uint32_t count = 0;
-
-    for (; count < MOST_RANDOM_ROWS && ground_truth_random_row(truth, count) != NULL; count++)
-        priorities[count] = code_priority(query, ground_truth_random_row(truth, count), 0);
-    floats_sort(priorities, count);
-    return count > 0 ? distance_of_score(query, priorities[count / 2]) : 0;
-}
-
-/* Chooses the rule that scans less for ten rows at a recall of 0.95, and notes what it scans. */
-static void choose_rule(const LeafModel *model, const GroundTruth *truth, uint32_t queries,
-                        float quantiles[RULES][QUANTILES]) {
-    Calibration *calibration = &model->header->calibration;
-    double shares[RULES] = {0};
+void calibrate(const Draft *draft, GroundTruth *truth) {
+    Calibration *calibration = &draft->model->calibration;
+    uint32_t queries = ground_truth_finish(truth);
+    Replay *replays = host_alloc(queries * sizeof(Replay));
+    float *margins = floats_alloc((size_t)queries * USUAL_LIMIT);
 
     for (uint32_t number = 0; number < queries; number++) {
-        LeafQuery query = held_out_query(model, truth, number);
-        Neighbour list[NEIGHBOURS];
-        double score = -INFINITY;
-
-        for (uint32_t i = ground_truth_neighbours(truth, number, DENSE_SAMPLE, list); i-- > 0;)
-            score = list[i].rank <= 10 ? fmax(score, list[i].score) : score;
-        for (int rule = RULE_GAP; rule < RULES; rule++)
-            shares[rule] += share_scanned(&query, rule, quantile_at(quantiles[rule], 0.05), score);
-        calibration->curve_distances[SUBSAMPLES] += median_distance(&query, truth) / (float)queries;
-        leaf_query_destroy(&query);
+        host_check_interrupts();
+        find_neighbours(draft, truth, number, &replays[number]);
     }
-    calibration->rule = model->header->norms_matter && shares[RULE_REACH] < shares[RULE_GAP]
-                            ? RULE_REACH
-                            : RULE_GAP;
-    calibration->probed_share = (float)(shares[calibration->rule] / queries);
-    memcpy(calibration->margins, quantiles[calibration->rule], sizeof(calibration->margins));
-}
+    calibration->is_valid = summarize(draft, truth, replays, queries, margins);
+    for (Level level = GROUPS; level < LEVELS && calibration->is_valid; level++)
+        for (Subsample subsample = DENSE; subsample < SUBSAMPLES; subsample++) {
+            uint32_t count = 0;
 
-void calibrate(const LeafModel *model, GroundTruth *truth, uint32_t rows) {
-    Calibration *calibration = &model->header->calibration;
-    uint32_t queries = ground_truth_finish(truth);
-    size_t most_pairs = (size_t)queries * NEIGHBOURS;
-    float quantiles[RULES][QUANTILES] = {0};
-    Measurements measured[RANK_GROUPS];
-
-    for (int group = 0; group < RANK_GROUPS; group++)
-        measured[group] =
-            (Measurements){.margins = {NULL, floats_alloc(most_pairs), floats_alloc(most_pairs)},
-                           .code_errors = floats_alloc(most_pairs),
-                           .distances = floats_alloc(most_pairs)};
-    for (uint32_t number = 0; number < queries; number++)
-        examine_query(model, truth, number, measured);
-
-    for (int kind = 0; kind < SUBSAMPLES; kind++) {
-        Measurements *found = &measured[kind];
-
-        if (found->pairs < LEAST_PAIRS)
-            return; /* too little to go by: the rule stays RULE_EXACT */
-        floats_sort(found->distances, found->pairs);
-        calibration->curve_distances[kind] = found->distances[found->pairs / 2];
-        calibration->curve_rows[kind] = (float)(found->ranks / found->pairs);
-    }
-    calibration->curve_rows[SUBSAMPLES] = (float)rows / 2;
-    for (Measurements *found = measured; found < measured + RANK_GROUPS && found->pairs > 0;
-         found++) {
-        for (int rule = RULE_GAP; rule < RULES; rule++)
-            raise_quantiles(quantiles[rule], found->margins[rule], found->pairs);
-        raise_quantiles(calibration->code_errors, found->code_errors, found->pairs);
-    }
-    choose_rule(model, truth, LESSER(queries, TRIAL_QUERIES), quantiles);
-}
-
-float quantile_at(const float *quantiles, double miss_rate) {
-    const int last = QUANTILES - 1;
-    double level = fmax(-log2(miss_rate) - 1, 0);
-    int below = (int)level;
-
-    /* Beyond the last quantile, extend the slope of the last four, made a quarter steeper. */
-    if (below >= last)
-        return (float)(quantiles[last] +
-                       (level - last) * 1.25 * (quantiles[last] - quantiles[last - 4]) / 4);
-    return (float)(quantiles[below] + (level - below) * (quantiles[below + 1] - quantiles[below]));
+            for (uint32_t number = 0; number < queries; number++)
+                count +=
+                    add_margins(draft->model, &replays[number], level, subsample, margins + count);
+            take_quantiles(margins, count, calibration->margins[level][subsample]);
+        }
+    host_free(margins);
+    host_free(replays);
 }
 
 double rows_within(const Calibration *calibration, double distance) {
-    const float *distances = calibration->curve_distances, *rows = calibration->curve_rows;
+    const float *distances = calibration->distances, *rows = calibration->ranks;
     int near = distance > distances[1];
     double span = fmax(distances[near + 1] - distances[near], 1e-30);
     double steps = fmin((distance - distances[near]) / span, 20);

@@ -10,7 +10,7 @@
 
 static void scan_plain(const uint8_t *tables, const uint8_t *codes, size_t bytes, bool resume,
                        uint16_t *sums) {
-    for (uint32_t row = 0; row < PQ_BLOCK_ROWS; row++) {
+    for (uint32_t row = 0; row < BLOCK_ROWS; row++) {
         uint16_t sum = resume ? sums[row] : 0;
 
         for (size_t subspace = 0; subspace < bytes / SUBSPACE_BYTES; subspace++)

@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PQ_BLOCK_ROWS 32
+#define BLOCK_ROWS 32
 #define SUBSPACE_BYTES 16 /* of a subspace's codes in a block, and of its table */
 #define SUBSPACE_STEP 4   /* subspaces are padded to a multiple of this */
 

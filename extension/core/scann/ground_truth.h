@@ -2,47 +2,42 @@
  * ground_truth.h: true neighbours of some held-out rows, collected while a segment is encoded.
  *
  * To be cheap, they come from two random subsamples of the rows. The j-th nearest among one row in
- * n stands for about rank j * n. The sparse one also reaches past any clump of near duplicates.
+ * n stands for about rank j * n. The sparse one also reaches past any crowd of near duplicates.
  */
 #ifndef PGSIEVE_CORE_SCANN_GROUND_TRUTH_H
 #define PGSIEVE_CORE_SCANN_GROUND_TRUTH_H
 
-#include "core/scann/leaf_training.h"
+#include "core/scann/encode.h"
 
-#define NEIGHBOURS MOST_CHOICES
-#define SPARSE_ONE_IN 64 /* one row in so many */
-
-typedef enum SubsampleKind {
-    DENSE_SAMPLE,
-    SPARSE_SAMPLE,
-    SUBSAMPLES
-} SubsampleKind;
+#define NEIGHBOURS 20
 
 typedef struct Neighbour {
-    uint32_t rank; /* among all rows, roughly, from 0 */
     float score;
-    const CodedRow *coded; /* leaves_per_row of them */
+    LeafId leaves[2];
 } Neighbour;
 
 typedef struct GroundTruth GroundTruth;
 
-/* Copies what it needs of the held-out rows, which become its queries. */
-GroundTruth *ground_truth_create(const Trained *trained, size_t memory_bytes);
+GroundTruth *ground_truth_create(const Draft *draft);
 
-/* Show it every row once, in any batches, with the row's leaves_per_row codes. */
-void ground_truth_observe(GroundTruth *truth, const Sq8Vector *rows, const CodedRow *coded,
-                          uint32_t count);
+/* Adds a held-out row as a query, if it is fit to be one. All come before ground_truth_observe. */
+void ground_truth_add_query(GroundTruth *truth, uint32_t number, const Entry *row);
+
+/* Show it every row once. */
+void ground_truth_observe(GroundTruth *truth, uint32_t number, const Entry *row,
+                          const CodedRow *coded);
 
 /* Returns the number of queries. The functions below may be called after this one. */
 uint32_t ground_truth_finish(GroundTruth *truth);
 
-const Sq8Vector *ground_truth_query(const GroundTruth *truth, uint32_t query);
+/* Less the origin, and of the typical norm for an inner product. */
+const float *ground_truth_query(const GroundTruth *truth, uint32_t query);
 
-/* Lists up to NEIGHBOURS rows in no order, leaving out copies of the query itself. */
-uint32_t ground_truth_neighbours(const GroundTruth *truth, uint32_t query, SubsampleKind kind,
-                                 Neighbour *list);
+/* Lists up to NEIGHBOURS other rows, nearest first. */
+uint32_t ground_truth_neighbours(const GroundTruth *truth, uint32_t query, Subsample subsample,
+                                 const Neighbour **list);
 
-/* The primary code of a randomly chosen row; NULL past the last that is kept. */
-const CodedRow *ground_truth_random_row(const GroundTruth *truth, uint32_t number);
+/* The subsample has one row in so many. */
+uint32_t subsample_spacing(const Model *model, Subsample subsample);
 
 #endif

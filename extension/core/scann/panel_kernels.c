@@ -21,9 +21,6 @@ ALWAYS_INLINE int32_t load_four(const uint8_t *codes) {
 typedef float Floats_plain;
 typedef int32_t Sums_plain;
 #define all_plain(value) ((float)(value))
-#define multiply_add_plain(a, b, c) ((a) * (b) + (c))
-#define lesser_plain LESSER
-#define greater_plain GREATER
 #define at_most_plain(a, b) ((uint32_t)((a) <= (b)))
 #define start_sums_plain(panel) 0
 #define finish_sums_plain(sums) ((float)(sums))
@@ -43,9 +40,6 @@ ALWAYS_INLINE int32_t add_four_plain(int32_t sum, const uint8_t *row, const int8
 typedef __m256 Floats_avx2;
 typedef int16_t Sums_avx2 __attribute__((vector_size(32)));
 #define all_avx2 _mm256_set1_ps
-#define multiply_add_avx2 _mm256_fmadd_ps
-#define lesser_avx2 _mm256_min_ps
-#define greater_avx2 _mm256_max_ps
 #define at_most_avx2(a, b) ((uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ)))
 #define start_sums_avx2(panel) ((Sums_avx2)_mm256_loadu_si256((const __m256i *)(panel)) * -128)
 #define finish_sums_avx2(sums)                                                                     \
@@ -69,9 +63,6 @@ TARGET_AVX2 ALWAYS_INLINE Sums_avx2 add_four_avx2(Sums_avx2 sums, const uint8_t 
 typedef __m512 Floats_avx512;
 typedef __m512i Sums_avx512;
 #define all_avx512 _mm512_set1_ps
-#define multiply_add_avx512 _mm512_fmadd_ps
-#define lesser_avx512 _mm512_min_ps
-#define greater_avx512 _mm512_max_ps
 #define at_most_avx512(a, b) ((uint32_t)_mm512_cmp_ps_mask(a, b, _CMP_LE_OQ))
 #define start_sums_avx512(panel)                                                                   \
     _mm512_madd_epi16(_mm512_loadu_si512(panel), _mm512_set1_epi16(-128))
@@ -93,9 +84,6 @@ TARGET_AVX512 ALWAYS_INLINE Sums_avx512 add_four_avx512(Sums_avx512 sums, const 
 typedef float32x4_t Floats_neon;
 typedef int16x8x2_t Sums_neon; /* a lane for each of the four codes of four centroids */
 #define all_neon vdupq_n_f32
-#define multiply_add_neon(a, b, c) vfmaq_f32(c, a, b)
-#define lesser_neon vminq_f32
-#define greater_neon vmaxq_f32
 #define at_most_neon(a, b) vaddvq_u32(vandq_u32(vcleq_f32(a, b), (uint32x4_t){1, 2, 4, 8}))
 #define start_sums_neon(panel) ((Sums_neon){{vdupq_n_s16(0), vdupq_n_s16(0)}})
 #define finish_sums_neon(sums)                                                                     \

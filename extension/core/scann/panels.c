@@ -1,7 +1,7 @@
 /*
  * panels.c: packing centroids into panels, and rounding vectors to int8 codes.
  *
- * An int8 panel is a series of slices. Each starts with two 16-bit sums of codes for every
+ * A panel's codes are a series of slices. Each starts with two 16-bit sums of codes for every
  * centroid, and goes on in steps that hold four codes of every centroid.
  */
 #include "core/scann/panels.h"
@@ -15,26 +15,10 @@
 #define CENTROID_NORM 159
 #define CENTROID_CODE 63 /* x86 saturates a pair of products */
 
-static Panels panels_create(uint32_t count, uint32_t length, size_t item_bytes) {
-    uint32_t whole = DIVIDE_UP(count, PANEL_WIDTH) * PANEL_WIDTH;
-
-    return (Panels){length, whole, host_alloc_aligned(whole * item_bytes)};
-}
-
-Panels float_panels_create(uint32_t count, uint32_t length) {
-    return panels_create(count, length, length * sizeof(float));
-}
-
-Panels int8_panels_create(uint32_t count, uint32_t length) {
-    return panels_create(count, length, int8_item_bytes(length));
-}
-
-void float_panels_set(Panels *panels, uint32_t centroid, const float *values) {
-    size_t place = centroid % PANEL_WIDTH;
-    float *to = (float *)panels->data + (centroid - place) * panels->length + place;
-
-    for (size_t i = 0; i < panels->length; i++)
-        to[i * PANEL_WIDTH] = values[i];
+void panels_clear(Panel *panels, uint32_t length, uint32_t count) {
+    memset(panels, 0, panel_count(count) * panel_size(length));
+    for (size_t i = 0; i < panel_count(count) * PANEL_WIDTH; i++)
+        panel_at(panels, length, i / PANEL_WIDTH)->constants[i % PANEL_WIDTH] = INFINITY;
 }
 
 static float choose_scale(const float *values, uint32_t length, float most_norm, float most_code) {
@@ -67,30 +51,32 @@ static SIMD_CLONES(avx512, float, round_slice,
     return floats_dot(errors, errors, length);
 }
 
-Int8Scale int8_row(const float *values, uint32_t length, uint8_t *codes) {
+void int8_row_set(Int8Row *row, const float *values, uint32_t length) {
     float scale = choose_scale(values, length, ROW_NORM, ROW_CODE);
     float squared = 0;
 
     for (uint32_t at = 0; at < length; at += INT8_SLICE)
-        squared += round_slice(values + at, LESSER(INT8_SLICE, length - at), scale, codes + at);
-    return (Int8Scale){scale, scale * sqrtf(squared)};
+        squared +=
+            round_slice(values + at, LESSER(INT8_SLICE, length - at), scale, row->codes + at);
+    *row = (Int8Row){row->codes, scale, scale * sqrtf(squared), norm_bound(values, length)};
 }
 
-Int8Scale int8_panels_set(Panels *panels, uint32_t centroid, const float *values) {
-    size_t place = centroid % PANEL_WIDTH;
-    char *to =
-        (char *)panels->data + (centroid - place) * int8_item_bytes(panels->length) + place * 4;
-    float scale = choose_scale(values, panels->length, CENTROID_NORM, CENTROID_CODE);
+void panels_set(Panel *panels, uint32_t length, uint32_t number, const float *values, float unit,
+                float constant) {
+    Panel *panel = panel_at(panels, length, number / PANEL_WIDTH);
+    size_t place = number % PANEL_WIDTH;
+    int8_t *to = panel->codes + place * 4;
+    float scale = unit > 1e-18F ? unit : choose_scale(values, length, CENTROID_NORM, CENTROID_CODE);
     float squared = 0;
 
-    for (uint32_t at = 0; at < panels->length; at += INT8_SLICE) {
-        uint32_t length = LESSER(INT8_SLICE, panels->length - at);
+    for (uint32_t at = 0; at < length; at += INT8_SLICE) {
+        uint32_t slice = LESSER(INT8_SLICE, length - at);
         uint8_t codes[INT8_SLICE] = {0};
         int16_t *sums = (int16_t *)to;
         int first = 0, second = 0;
 
-        squared += round_slice(values + at, length, scale, codes);
-        for (uint32_t i = 0; i < length; i += 4) {
+        squared += round_slice(values + at, slice, scale, codes);
+        for (uint32_t i = 0; i < slice; i += 4) {
             uint32_t four;
 
             memcpy(&four, codes + i, 4);
@@ -104,5 +90,8 @@ Int8Scale int8_panels_set(Panels *panels, uint32_t centroid, const float *values
         sums[1] = (int16_t)second;
         to += 4 * PANEL_WIDTH;
     }
-    return (Int8Scale){scale, scale * sqrtf(squared)};
+    panel->scales[place] = scale;
+    panel->errors[place] = scale * sqrtf(squared);
+    panel->norms[place] = norm_bound(values, length) + panel->errors[place];
+    panel->constants[place] = constant;
 }

@@ -1,8 +1,8 @@
 /*
- * panels.h: the matrix products of assignment, which multiply many rows by many centroids.
+ * panels.h: the 8-bit matrix products of assignment, which multiply many rows by many centroids.
  *
- * Centroids are interleaved in panels, so that each SIMD lane works on a centroid of its own. Float
- * results may round differently at each level. They only feed bounds, which allow for that.
+ * A panel interleaves 32 centroids, so that each SIMD lane works on one of its own, and a tile of 6
+ * rows keeps its sums in registers. The sums are of integers, and so are the same at every level.
  */
 #ifndef PGSIEVE_CORE_SCANN_PANELS_H
 #define PGSIEVE_CORE_SCANN_PANELS_H
@@ -15,72 +15,51 @@
 /* The int8 codes are small enough for a slice of this many products to add up in 16 bits. */
 #define INT8_SLICE 128
 
-typedef struct Panels {
-    uint32_t length; /* of a centroid */
-    uint32_t count;  /* a multiple of PANEL_WIDTH */
-    void *data;
-} Panels;
+/* A vector is `scale` times its int8 codes, give or take a vector no longer than `error`. */
+typedef struct Panel {
+    float scales[PANEL_WIDTH];
+    float errors[PANEL_WIDTH];
+    float norms[PANEL_WIDTH];     /* at least those of the codes */
+    float constants[PANEL_WIDTH]; /* the caller's; infinite in an empty place */
+    int8_t codes[];
+} Panel;
 
-static inline size_t int8_item_bytes(uint32_t length) {
-    return length + 4 * DIVIDE_UP(length, INT8_SLICE);
+static inline size_t panel_size(uint32_t length) {
+    return sizeof(Panel) + (size_t)PANEL_WIDTH * (length + 4 * DIVIDE_UP(length, INT8_SLICE));
 }
 
-/* Panels start out as zeros. Free `data` when done. */
-Panels float_panels_create(uint32_t count, uint32_t length);
-Panels int8_panels_create(uint32_t count, uint32_t length);
-void float_panels_set(Panels *panels, uint32_t centroid, const float *values);
+static inline size_t panel_count(size_t vectors) {
+    return DIVIDE_UP(vectors, PANEL_WIDTH);
+}
 
-/* A vector is `scale` times its int8 codes, give or take a vector no longer than `error`. */
-typedef struct Int8Scale {
-    float scale;
-    float error;
-} Int8Scale;
+static inline Panel *panel_at(const Panel *panels, uint32_t length, size_t index) {
+    return (Panel *)((const char *)panels + index * panel_size(length));
+}
 
-Int8Scale int8_panels_set(Panels *panels, uint32_t centroid, const float *values);
-Int8Scale int8_row(const float *values, uint32_t length, uint8_t *codes);
+/* Makes empty places for so many vectors. */
+void panels_clear(Panel *panels, uint32_t length, uint32_t count);
 
-/* What a lower bound on the loss needs to know of each centroid: see assign.c. */
-typedef struct CentroidTerms {
-    float *scale;
-    float *norm;
-    float *error;
-    float *unprojected;
-    float *constant;
-    float *along;
-} CentroidTerms;
-
-/*
- * With c a centroid's terms, p is within norm * c.error + error * c.norm + unprojected *
- * c.unprojected of scale * c.scale * product. The loss is constant + c.constant - 2p + curvature *
- * (along - c.along - p)^2.
+/* `unit` is 0, or says that each value is a multiple of it, at most the 15th, and so has no error.
  */
-typedef struct RowTerms {
-    float scale;
-    float norm;
-    float error;
-    float unprojected;
-    float constant;
-    float along;
-    float curvature;
-    float to_vertex; /* 1 / curvature */
-} RowTerms;
+void panels_set(Panel *panels, uint32_t length, uint32_t number, const float *values, float unit,
+                float constant);
 
-/* Asks for lower bounds on the losses in place of the products. */
-typedef struct Bounding {
-    const RowTerms *rows;
-    CentroidTerms centroids;
-    bool curved;   /* false if no row has a curvature */
-    float *minima; /* for each row and each position in a panel, the least bound there */
-} Bounding;
+/* The same for a row, whose codes are stored plus 128. */
+typedef struct Int8Row {
+    uint8_t *codes;
+    float scale;
+    float error;
+    float norm;
+} Int8Row;
+
+void int8_row_set(Int8Row *row, const float *values, uint32_t length);
 
 typedef struct PanelKernels {
-    /* `row_count` is a multiple of TILE_ROWS. Each row gets panels->count results. */
-    void (*float_products)(const float *rows, uint32_t row_count, const Panels *panels,
-                           const Bounding *bounding, float *results);
-    void (*int8_products)(const uint8_t *rows, uint32_t row_count, const Panels *panels,
-                          const Bounding *bounding, float *results);
+    /* The sums of products of codes, for TILE_ROWS rows. */
+    void (*multiply)(const uint8_t *const *rows, const Panel *panel, uint32_t length,
+                     float (*sums)[PANEL_WIDTH]);
 
-    /* Lists the places of the values that are at most `limit`. */
+    /* Lists the places of the values that are at most `limit`. Their count fills whole panels. */
     uint32_t (*find_at_most)(const float *values, uint32_t count, float limit, uint32_t *places);
 } PanelKernels;
 

@@ -1,198 +1,165 @@
 /*
- * part_search.c: rescoring a part's candidates from their 8-bit copies.
+ * part_search.c: rescoring a part's candidates.
  *
- * The candidates come from the part's leaves, or are all its rows, or all its listed ones. Where
- * few of many will be needed, they first wait in `bounded` under a lower bound alone, which costs a
- * fraction of computing a range and pushing it on the heap.
+ * They come from the part's tree, or are all its rows, or all its listed ones. Where few of many
+ * will be needed, those beyond the horizon are parked under the lower end of their range, which
+ * costs a fraction of a place on the shortlist, and are rescored if a later round gets to them.
  */
 #include "core/scann/part_search.h"
 
-#include "core/common/row_set.h"
-
-#define BUFFER_BYTES ((size_t)24 * 1024)
-#define MOST_BUFFER_ROWS BOUNDS_AT_ONCE
-
-#define FEWEST_BOUNDED 32
-#define FIRST_POP 18
-
-/* rescore or queue_by_bound. */
-typedef void (*ScoreFunction)(PartSearch *search, const uint32_t *rows, const Sq8Vector *copies,
-                              uint32_t count);
+#define FIRST_UNPARKED 16
 
 struct PartSearch {
-    Rescoring *shared;
+    SharedSearch *shared;
     uint32_t number;
-    const VectorPart *part;
-    double error_share;
-    BatchQueue bounded;
-    uint32_t bounded_taken;
-
-    LeafStream *stream;
-    bool may_repeat;
-    RowSet candidates; /* those met so far, if spilling may repeat them */
-    double cleared;    /* no candidate is left within this distance, until more rows have passed */
-
-    ScoreFunction scanning; /* without a stream: NULL until the rows are scanned */
+    uint32_t rows;
+    TreeQuery tree;
+    Estimator estimator;
+    TreeStream *stream;
+    bool is_scanned; /* where there is no stream */
+    BatchQueue parked;
+    uint32_t unparked;
 };
 
-Rescoring rescoring_make(const VectorSource *source, const VectorRequest *request) {
-    size_t row_bytes = sq8_size(request->query.copy.dimensions);
-    uint32_t rows = LESSER(GREATER(BUFFER_BYTES / row_bytes, 1), MOST_BUFFER_ROWS);
-
-    return (Rescoring){*source, *request, .buffer_rows = rows,
-                       .buffer = host_alloc(rows * row_bytes)};
+/* The share of a row's error that an approximate search allows for: see scann/README.md. */
+static double likely_error_share(double miss_rate, uint32_t length) {
+    return miss_rate > 0 ? fmin(sqrt(log(0.5 / fmin(miss_rate, 0.4)) / length), 1) : 1;
 }
 
-/* The share of a copy's error bound that an approximate search allows for: see scann/README.md. */
-static double likely_error_share(double miss_rate, uint32_t dimensions) {
-    return miss_rate > 0 ? fmin(sqrt(log(0.5 / fmin(miss_rate, 0.4)) / dimensions), 1) : 1;
+/* An irregular query has no distance to a centroid, and a zero one the same product with all. */
+static bool suits_tree(const QueryVector *query) {
+    return query->kind == VECTOR_REGULAR && (query->metric == METRIC_L2 || query->norm > 0);
 }
 
-PartSearch *part_search_start(Rescoring *shared, uint32_t part) {
-    const VectorSource *source = &shared->source;
+PartSearch *part_search_start(SharedSearch *shared, const VectorPart *part, uint32_t number) {
     const VectorRequest *request = &shared->request;
-    const LeafModel *model = source->parts[part].model;
+    const QueryVector *query = &request->query;
     PartSearch *search = host_alloc(sizeof(PartSearch));
 
-    *search = (PartSearch){shared,
-                           part,
-                           &source->parts[part],
-                           likely_error_share(request->miss_rate, request->query.copy.dimensions),
-                           EMPTY_BATCH_QUEUE,
-                           .cleared = NAN};
-    if (model != NULL && request->listed == NULL && suits_leaves(&request->query)) {
+    *search = (PartSearch){shared, number, part->rows, .parked = EMPTY_BATCH_QUEUE};
+    search->estimator =
+        (Estimator){query, request->dimensions, part->form, part->reader,
+                    .error_share = likely_error_share(request->miss_rate, query->length)};
+    search->is_scanned = request->listed != NULL && request->listed[number].count == 0;
+    if (part->form != ROWS_FINE || search->is_scanned)
+        return search;
+    search->tree = tree_query_make(part->model, part->reader, query);
+    search->estimator.tree = &search->tree;
+    if (request->listed == NULL && suits_tree(query))
         search->stream =
-            leaf_stream_create(model, &request->query, request->miss_rate, request->radius,
-                               source->lines, search->part->handle, source->work);
-        search->may_repeat = request->miss_rate > 0 && model->header->leaves_per_row > 1;
-    }
+            tree_stream_create(&search->tree, request->miss_rate, request->radius, shared->work);
+    else
+        measure_groups(&search->tree, NULL);
     return search;
 }
 
-static void rescore(PartSearch *search, const uint32_t *rows, const Sq8Vector *copies,
-                    uint32_t count) {
-    const QueryVector *query = &search->shared->request.query;
-    double products[MOST_BUFFER_ROWS];
+static SIMD_CLONES(avx512, void, round_down,
+                   (const double *restrict values, uint32_t count, float *restrict rounded),
+                   (values, count, rounded)) {
+    for (size_t i = 0; i < count; i++)
+        rounded[i] = (float)(values[i] - 0x1p-23 * fabs(values[i]) - 0x1p-126);
+}
 
-    sq8_products(&query->copy, copies, count, products);
-    for (uint32_t i = 0; i < count; i++) {
-        DistanceRange range = distance_range(query, sq8_at(copies, query->copy.dimensions, i),
-                                             products[i], search->error_share);
+static void take_ranges(PartSearch *search, const Ranges *ranges, bool may_park) {
+    SharedSearch *shared = search->shared;
+    Shortlist *shortlist = &shared->shortlist;
+    float priorities[ESTIMATES_AT_ONCE];
 
-        if (may_be_wanted(&search->shared->request, range))
-            row_queue_push(&search->shared->waiting,
-                           (QueuedRow){range.lower, range.upper, rows[i], search->number});
+    round_down(ranges->lower, ranges->count, priorities);
+    for (uint32_t i = 0; i < ranges->count; i++) {
+        double lower = ranges->lower[i], upper = ranges->upper[i];
+
+        if (may_park && lower > shortlist->horizon && lower < INFINITY)
+            continue;
+        priorities[i] = INFINITY;
+        if (may_be_wanted(&shared->request, lower, upper))
+            shortlist_add(shortlist, (QueuedRow){lower, upper, ranges->rows[i], search->number});
     }
+    if (may_park)
+        batch_queue_add(&search->parked, priorities, ranges->rows, ranges->count,
+                        priority_limit(shared->request.radius));
 }
 
-static void queue_by_bound(PartSearch *search, const uint32_t *rows, const Sq8Vector *copies,
-                           uint32_t count) {
-    const VectorRequest *request = &search->shared->request;
-    float bounds[MOST_BUFFER_ROWS];
+/* Uses up the shared candidates, and returns how many rows they were. */
+static uint32_t rescore(PartSearch *search, bool may_park) {
+    RunList *list = &search->shared->candidates;
+    uint32_t total = 0;
 
-    distance_bounds(&request->query, copies, count, bounds);
-    batch_queue_add(&search->bounded, bounds, rows, count, priority_limit(request->radius));
-}
+    for (uint32_t next = 0; next < list->count;) {
+        Run runs[ESTIMATES_AT_ONCE];
+        uint32_t room = ESTIMATES_AT_ONCE;
+        int count = 0;
+        Ranges ranges;
 
-static ScoreFunction scoring_for(const VectorRequest *request, uint32_t rows) {
-    return rows >= FEWEST_BOUNDED && request->query.kind == VECTOR_REGULAR ? queue_by_bound
-                                                                           : rescore;
-}
+        while (room > 0 && next < list->count) {
+            Run *run = &list->runs[next];
+            uint32_t taken = LESSER(run->count, room);
 
-static void score_listed(PartSearch *search, RowList list, ScoreFunction score) {
-    const Rescoring *shared = search->shared;
-
-    for (uint32_t done = 0; done < list.count; done += shared->buffer_rows) {
-        uint32_t batch = LESSER(list.count - done, shared->buffer_rows);
-
-        shared->source.gather_rows(search->part->handle, list.rows + done, batch, shared->buffer);
-        score(search, list.rows + done, shared->buffer, batch);
+            runs[count++] = (Run){run->first, taken};
+            *run = (Run){run->first + taken, run->count - taken};
+            room -= taken;
+            next += run->count == 0;
+        }
+        host_check_interrupts();
+        estimate_ranges(&search->estimator, runs, count, &ranges);
+        if (search->stream != NULL)
+            tree_stream_report(search->stream, ranges.upper, ranges.count);
+        take_ranges(search, &ranges, may_park);
+        total += ranges.count;
     }
+    list->count = 0;
+    return total;
 }
 
-static void score_in_place(void *context, int unused, uint32_t first, uint32_t count,
-                           const void *copies) {
-    PartSearch *search = context;
-    uint32_t dimensions = search->shared->request.query.copy.dimensions;
-
-    for (uint32_t done = 0; done < count; done += MOST_BUFFER_ROWS) {
-        uint32_t rows[MOST_BUFFER_ROWS];
-
-        for (uint32_t i = 0; i < MOST_BUFFER_ROWS; i++)
-            rows[i] = first + done + i;
-        search->scanning(search, rows, sq8_at(copies, dimensions, done),
-                         LESSER(count - done, MOST_BUFFER_ROWS));
-    }
+static void list_rows(RunList *list, const uint32_t *rows, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++)
+        run_list_add(list, (Run){rows[i], 1});
 }
 
 static void scan(PartSearch *search) {
-    const VectorSource *source = &search->shared->source;
-    const VectorRequest *request = &search->shared->request;
-    const RowList *listed = request->listed ? &request->listed[search->number] : NULL;
-    uint32_t count = listed ? listed->count : search->part->rows;
+    SharedSearch *shared = search->shared;
+    const RowList *listed = shared->request.listed;
 
-    search->scanning = scoring_for(request, count);
     if (listed != NULL)
-        score_listed(search, *listed, search->scanning);
+        list_rows(&shared->candidates, listed[search->number].rows, listed[search->number].count);
     else
-        source->visit_rows(search->part->handle, score_in_place, search);
-    source->work->scanned += count;
+        run_list_add(&shared->candidates, (Run){0, search->rows});
+    shared->work->scanned += rescore(search, true);
+    search->is_scanned = true;
 }
 
-/* Rows beyond the distance sought come along, since each pop costs a pass over the queue. */
-static void rescore_bounded(PartSearch *search) {
-    BatchQueue *queue = &search->bounded;
+static void unpark(PartSearch *search) {
+    SharedSearch *shared = search->shared;
+    BatchQueue *queue = &search->parked;
 
-    batch_queue_pop(queue, priority_limit(search->shared->request.radius),
-                    FIRST_POP + search->bounded_taken / 2);
-    search->bounded_taken += queue->popped_count;
-    score_listed(search, (RowList){queue->popped_count, queue->popped}, rescore);
+    batch_queue_pop(queue, priority_limit(shared->shortlist.horizon),
+                    FIRST_UNPARKED + search->unparked / 2);
+    search->unparked += queue->popped_count;
+    list_rows(&shared->candidates, queue->popped, queue->popped_count);
+    rescore(search, false);
 }
 
-static RowList without_repeats(RowSet *seen, RowList list) {
-    uint32_t kept = 0;
+static bool advance_stream(PartSearch *search) {
+    SharedSearch *shared = search->shared;
+    Horizon horizon = {shared->shortlist.horizon, shared->passed + shared->shortlist.wanted};
 
-    for (uint32_t i = 0; i < list.count; i++)
-        if (row_set_add(seen, list.rows[i]))
-            list.rows[kept++] = list.rows[i];
-    return (RowList){kept, list.rows};
-}
-
-static bool advance_stream(PartSearch *search, double distance) {
-    const VectorRequest *request = &search->shared->request;
-    RowList list;
-
-    if (distance <= search->cleared)
+    tree_stream_next(search->stream, horizon, &shared->candidates);
+    if (shared->candidates.count == 0)
         return false;
-    list = leaf_stream_next(search->stream, distance);
-    if (list.count == 0) {
-        search->cleared = distance;
-        return false;
-    }
-    if (search->may_repeat)
-        list = without_repeats(&search->candidates, list);
-    search->shared->source.work->rechecked += list.count;
 
-    /* Most of an approximate stream's candidates will be emitted, and few of an exact one's. */
-    score_listed(search, list, request->miss_rate > 0 ? rescore : scoring_for(request, list.count));
+    /* Many of an approximate stream's candidates will be emitted, and few of an exact one's. */
+    shared->work->rechecked += rescore(search, shared->request.miss_rate == 0);
     return true;
 }
 
-bool part_search_advance(PartSearch *search, double distance) {
-    if (search->bounded.least <= distance && search->bounded.least < INFINITY)
-        rescore_bounded(search);
+bool part_search_advance(PartSearch *search) {
+    if (search->parked.least <= priority_limit(search->shared->shortlist.horizon))
+        unpark(search);
     else if (search->stream != NULL)
-        return advance_stream(search, distance);
-    else if (search->scanning == NULL)
+        return advance_stream(search);
+    else if (!search->is_scanned)
         scan(search);
     else
         return false;
     return true;
-}
-
-void part_search_count_passed(PartSearch *search, double distance) {
-    if (search->stream != NULL && isfinite(distance))
-        leaf_stream_count_passed(search->stream, distance);
-    if (search->shared->request.miss_rate > 0)
-        search->cleared = NAN;
 }

@@ -6,14 +6,24 @@
 
 #include "core/scann/part_search.h"
 
+typedef struct VectorSource {
+    uint32_t part_count;
+    const VectorPart *parts;
+    Work *work;
+
+    /* Says that the table's rows will soon be read. */
+    void (*expect_rows)(void *context, const QueuedRow *rows, int count);
+
+    /* The operator's value for the original row; false if the row is gone. */
+    bool (*true_distance)(void *context, uint32_t part, uint32_t row, double *distance);
+    void *context;
+} VectorSource;
+
 typedef struct VectorSearch VectorSearch;
 
 VectorSearch *vector_search_start(const VectorSource *source, const VectorRequest *request);
 
-/*
- * False once every row has come back. An `optional` row is also refused where an approximate search
- * would have to start again as an exact one to find it.
- */
+/* False once every row has come back. An `optional` row is also refused if it takes a new round. */
 bool vector_search_next(VectorSearch *search, bool optional, QueuedRow *found);
 
 #endif

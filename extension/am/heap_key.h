@@ -1,0 +1,27 @@
+/*
+ * heap_key.h: an index's key for a row of its table.
+ */
+#ifndef PGSIEVE_AM_HEAP_KEY_H
+#define PGSIEVE_AM_HEAP_KEY_H
+
+#include "postgres.h"
+
+#include "utils/rel.h"
+#include "utils/snapshot.h"
+
+typedef struct HeapKeys HeapKeys;
+
+/* Lasts as long as the current memory context, and holds no pin between calls. */
+HeapKeys *heap_keys_create(Relation heap, Relation index);
+
+/* Runs in memory that is reset afterwards. The key may be toasted. */
+typedef void (*KeyVisitor)(void *context, Datum key);
+
+/*
+ * False, with no visit, if the snapshot does not see the row or its key is NULL. A dirty snapshot
+ * also passes over a row that is being inserted or deleted, whose TOAST may go at any moment.
+ */
+bool visit_heap_key(HeapKeys *keys, ItemPointerData tid, Snapshot snapshot, KeyVisitor visit,
+                    void *context);
+
+#endif

@@ -1,0 +1,308 @@
+/*
+ * tree_stream.c: opening groups and leaves, no further than a horizon demands.
+ *
+ * Closed groups, closed leaves and the rows of open leaves wait in three queues. In an exact stream
+ * all priorities are lower bounds, so nothing that is still queued can precede the horizon.
+ */
+#include "core/scann/tree_stream.h"
+
+#include "core/common/row_set.h"
+#include "core/scann/leaf_scan.h"
+#include "core/scann/node_order.h"
+#include "core/scann/stopping_rule.h"
+
+/* Least batch sizes. Each grows with what has been taken so far. */
+#define FIRST_CANDIDATES 24
+#define NEXT_NODES 16
+
+/*
+ * An exact stream opens many leaves whose rows all prove far: beyond the horizon by this share of
+ * it. To save memory such a leaf is queued again, once, under its best row's bound.
+ */
+#define FAR_SHARE 0.75F
+#define CLOSED_AGAIN 0x80000000U /* added to the leaf's id */
+
+/* If one row in so many passes its bound, reading all of a leaf's rows is faster than picking. */
+#define WHOLE_LEAF_ONE_IN 3
+
+/* Rows without sign codes. */
+typedef struct BareRows {
+    Run rows;
+    uint32_t given;
+    float least_score;
+    bool are_equal;
+} BareRows;
+
+/* A row that an approximate stream has listed, or a chunk of its queue of rows. */
+typedef struct Finding {
+    float score;
+    float depths[LEVELS];
+} Finding;
+
+typedef struct Findings {
+    uint32_t count;
+    uint32_t room;
+    Finding *items;
+} Findings;
+
+struct TreeStream {
+    TreeQuery *query;
+    Work *work;
+    double miss_rate;
+    bool is_exact; /* also where there was too little to calibrate on */
+    float deviations;
+    LeafScan scan;
+    NodeOrder orders[LEVELS];
+    BatchQueue rows;
+    uint32_t rows_taken;
+    uint32_t bare_count;
+    BareRows *bare;
+    RunList *candidates;
+
+    /* For an approximate stream. */
+    float *group_depths;
+    Findings chunks;
+    Findings listed;
+    uint32_t reported; /* of the listed rows */
+    RowSet seen;
+
+    /* The leaves being scanned. */
+    LeafId ids[NODES_AT_ONCE];
+    Run primary_rows[NODES_AT_ONCE];
+    float leaf_depths[NODES_AT_ONCE];
+};
+
+/* Infinite distances become FLT_MAX, which is still below the priority of an empty place. */
+static float score_limit(const TreeStream *stream, double distance) {
+    return priority_limit(score_of_distance(stream->query, distance));
+}
+
+static Ranking ranking_of(TreeStream *stream, Level level) {
+    return (Ranking){stream->is_exact, stream->scan.radius, &stream->orders[level].unsorted};
+}
+
+static void add_finding(Findings *findings, Finding finding) {
+    if (findings->count == findings->room) {
+        findings->room = GREATER(2 * findings->room, 256);
+        findings->items = host_resize(findings->items, findings->room * sizeof(Finding));
+    }
+    findings->items[findings->count++] = finding;
+}
+
+static void add_bare_rows(TreeStream *stream, BareRows rows) {
+    if (rows.rows.count == 0)
+        return;
+    stream->bare = host_resize(stream->bare, (stream->bare_count + 1) * sizeof(BareRows));
+    stream->bare[stream->bare_count++] = rows;
+}
+
+static void finish_approximately(void *context, int leaf, ScannedLeaf scanned) {
+    TreeStream *stream = context;
+    Finding chunk = {
+        .depths = {stream->group_depths[group_of(stream->ids[leaf])], stream->leaf_depths[leaf]}};
+
+    while (stream->chunks.count < stream->rows.used)
+        add_finding(&stream->chunks, chunk);
+}
+
+static void finish_exactly(void *context, int leaf, ScannedLeaf scanned) {
+    TreeStream *stream = context;
+    float horizon = stream->scan.horizon, least;
+    LeafId again = stream->ids[leaf] | CLOSED_AGAIN;
+
+    if (scanned.within * WHOLE_LEAF_ONE_IN >= stream->primary_rows[leaf].count) {
+        batch_queue_drop_since(&stream->rows, scanned.before);
+        run_list_add(stream->candidates, stream->primary_rows[leaf]);
+        return;
+    }
+    least = batch_queue_least_since(&stream->rows, scanned.before);
+    if (again != stream->ids[leaf] && least < INFINITY &&
+        least - horizon > FAR_SHARE * fabsf(horizon)) {
+        batch_queue_drop_since(&stream->rows, scanned.before);
+        batch_queue_add(&stream->orders[LEAVES].unsorted, &least, &again, 1, FLT_MAX);
+    }
+}
+
+/* For up to NODES_AT_ONCE leaves, of which the first has this rank. */
+static void open_leaves(TreeStream *stream, const LeafId *marked, uint32_t count, uint32_t rank) {
+    const TreeQuery *query = stream->query;
+    LeafId ids[NODES_AT_ONCE];
+    TreeNode *nodes = host_alloc(count * sizeof(TreeNode));
+    OpenLeaf leaves[NODES_AT_ONCE];
+    int scanned = 0;
+
+    for (uint32_t i = 0; i < count; i++)
+        ids[i] = marked[i] & ~CLOSED_AGAIN;
+    read_leaves(query, ids, count, nodes);
+    for (uint32_t i = 0; i < count; i++) {
+        const TreeNode *node = &nodes[i];
+        double product = query->groups[group_of(ids[i])].leaf_products[place_of(ids[i])];
+        uint32_t slots = stream->is_exact ? node->rows.count : node->children.count;
+
+        stream->work->probes++;
+        if (node->children.count == 0) {
+            add_bare_rows(stream,
+                          (BareRows){node->rows, 0, least_score(query, node, product), true});
+            continue;
+        }
+        stream->work->candidates += slots;
+        stream->ids[scanned] = marked[i];
+        stream->primary_rows[scanned] = node->rows;
+        stream->leaf_depths[scanned] = stream->is_exact ? 0 : depth_of(rank + i);
+        leaves[scanned++] =
+            (OpenLeaf){node->children.first, slots,
+                       leaf_terms(query, &stream->scan.tables, node, product, stream->deviations)};
+    }
+    scan_leaves(&stream->scan, leaves, scanned);
+    host_free(nodes);
+}
+
+static void open_nodes(TreeStream *stream, Level level, const uint32_t *ids, uint32_t count) {
+    uint32_t rank = stream->orders[level].taken - count;
+    Ranking ranking = ranking_of(stream, LEAVES);
+
+    for (uint32_t i = 0; i < count && level == GROUPS && !stream->is_exact; i++)
+        stream->group_depths[ids[i]] = depth_of(rank + i);
+    if (level == GROUPS)
+        open_groups(stream->query, ids, count, &ranking);
+    for (uint32_t done = 0; done < count && level == LEAVES; done += NODES_AT_ONCE)
+        open_leaves(stream, ids + done, LESSER(count - done, NODES_AT_ONCE), rank + done);
+}
+
+static bool open_by_bounds(TreeStream *stream, Level level) {
+    NodeOrder *order = &stream->orders[level];
+    float horizon = stream->scan.horizon;
+
+    if (order->unsorted.least > horizon)
+        return false;
+    batch_queue_pop(&order->unsorted, horizon,
+                    horizon == FLT_MAX ? FIRST_NODES + order->taken / 2
+                                       : NEXT_NODES + order->taken);
+    order->taken += order->unsorted.popped_count;
+    open_nodes(stream, level, order->unsorted.popped, order->unsorted.popped_count);
+    return true;
+}
+
+static Evidence gather_evidence(const TreeStream *stream, Level level) {
+    Evidence evidence = {stream->scan.horizon, stream->orders[level].best_priority};
+
+    for (const Finding *row = stream->listed.items;
+         row < stream->listed.items + stream->listed.count; row++)
+        if (row->score <= evidence.horizon) {
+            evidence.rows++;
+            evidence.depths += row->depths[level];
+        }
+    return evidence;
+}
+
+static bool open_by_rule(TreeStream *stream, Level level, uint64_t rows_wanted) {
+    const Model *model = stream->query->model;
+    NodeOrder *order = &stream->orders[level];
+    bool is_blind = stream->scan.horizon == FLT_MAX;
+    uint32_t most = is_blind || order->taken == 0 ? FIRST_NODES + order->taken / 2
+                                                  : NEXT_NODES + 3 * order->taken;
+    Evidence evidence = gather_evidence(stream, level);
+    float margin = calibrated_margin(model, level, stream->miss_rate, rows_wanted);
+    uint32_t ids[NODES_AT_ONCE], count = 0;
+
+    while (count < LESSER(most, NODES_AT_ONCE) && next_priority(order) < INFINITY &&
+           (is_blind || order->taken < FIRST_NODES ||
+            margin_needed(model, level, evidence, next_priority(order), order->taken) <= margin))
+        ids[count++] = take_next_node(order);
+    open_nodes(stream, level, ids, count);
+    return count > 0;
+}
+
+TreeStream *tree_stream_create(TreeQuery *query, double miss_rate, double radius, Work *work) {
+    const Model *model = query->model;
+    TreeStream *stream = host_alloc(sizeof(TreeStream));
+    Ranking ranking;
+
+    stream->query = query;
+    stream->work = work;
+    stream->miss_rate = miss_rate;
+    stream->is_exact = miss_rate == 0 || !model->calibration.is_valid;
+    stream->deviations = stream->is_exact ? INFINITY : sign_code_deviations(miss_rate);
+    stream->rows = EMPTY_BATCH_QUEUE;
+    stream->orders[GROUPS] = stream->orders[LEAVES] = EMPTY_NODE_ORDER;
+    stream->group_depths = floats_alloc(model->counts[GROUPS]);
+    stream->scan =
+        (LeafScan){query->reader,
+                   model->fine.length,
+                   sign_tables_make(&query->copy),
+                   &stream->rows,
+                   score_limit(stream, radius),
+                   .finish_leaf = stream->is_exact ? finish_exactly : finish_approximately,
+                   stream};
+    add_bare_rows(stream, (BareRows){model->outliers, .least_score = -INFINITY});
+
+    /* Undefined distances come last, but are within every radius. */
+    add_bare_rows(stream, (BareRows){model->undefined, .least_score = stream->scan.radius});
+    ranking = ranking_of(stream, GROUPS);
+    measure_groups(query, &ranking);
+    return stream;
+}
+
+static void list_queued_rows(TreeStream *stream) {
+    BatchQueue *queue = &stream->rows;
+    bool may_repeat = !stream->is_exact && stream->query->model->leaves_per_row > 1;
+
+    batch_queue_pop(queue, stream->scan.horizon, FIRST_CANDIDATES + 2 * stream->rows_taken);
+    stream->rows_taken += queue->popped_count;
+    for (uint32_t i = 0; i < queue->popped_count; i++) {
+        if (may_repeat && !row_set_add(&stream->seen, queue->popped[i]))
+            continue;
+        run_list_add(stream->candidates, (Run){queue->popped[i], 1});
+        if (!stream->is_exact)
+            add_finding(&stream->listed, stream->chunks.items[queue->popped_chunks[i]]);
+    }
+}
+
+/* Of rows that are equal, an approximate search needs no more than it wants in all. */
+static bool list_bare_rows(TreeStream *stream, uint64_t rows_wanted, bool equal_only) {
+    for (BareRows *bare = stream->bare; bare < stream->bare + stream->bare_count; bare++) {
+        uint32_t due = bare->rows.count;
+
+        if (bare->are_equal && stream->miss_rate > 0)
+            due = (uint32_t)LESSER(due, rows_wanted);
+        if (bare->given < due && bare->least_score <= stream->scan.horizon &&
+            (bare->are_equal || !equal_only)) {
+            run_list_add(stream->candidates,
+                         (Run){bare->rows.first + bare->given, due - bare->given});
+            bare->given = due;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool open_more(TreeStream *stream, uint64_t rows_wanted) {
+    bool opened = false;
+
+    for (Level level = GROUPS; level < LEVELS; level++)
+        opened |= stream->is_exact ? open_by_bounds(stream, level)
+                                   : open_by_rule(stream, level, rows_wanted);
+    return opened;
+}
+
+void tree_stream_next(TreeStream *stream, Horizon horizon, RunList *candidates) {
+    stream->scan.horizon = score_limit(stream, horizon.distance);
+    stream->candidates = candidates;
+    candidates->count = 0;
+
+    /* Queued rows go first: rescoring them may bring the horizon nearer, and so spare some leaves.
+     */
+    while (candidates->count == 0) {
+        host_check_interrupts();
+        if (stream->rows.least <= stream->scan.horizon)
+            list_queued_rows(stream);
+        else if (!list_bare_rows(stream, horizon.rows, true) && !open_more(stream, horizon.rows) &&
+                 !list_bare_rows(stream, horizon.rows, false))
+            return;
+    }
+}
+
+void tree_stream_report(TreeStream *stream, const double *distances, uint32_t count) {
+    for (uint32_t i = 0; i < count && stream->reported < stream->listed.count; i++)
+        stream->listed.items[stream->reported++].score = score_limit(stream, distances[i]);
+}
