@@ -1,102 +1,120 @@
 /*
- * check_assign.c: properties of bound pruning, on seeded random problems of every shape.
- *
- * No bound exceeds its loss, the loss is ScaNN's, and every way of assigning at every level makes
- * the choices that sorting all the losses makes.
+ * check_assign.c: the panels' sums are exact, no bound exceeds its loss, the loss is ScaNN's, and
+ * neither pruning nor the level changes a tree or a row's codes.
  */
-#include "vector_shapes.h"
+#include "memory_part.h"
 
-#include "core/scann/assign.h"
-#include "core/scann/principal.h"
-
-#define PROBLEMS 48
+#define CENTROIDS 37
 #define ROWS 7
-#define MOST_CENTROIDS 100
 
-/* The loss as published, from uncentered vectors, and the size of its terms. */
-static double published_loss(const Centroids *centroids, const Sq8Vector *row, uint32_t centroid,
-                             double *magnitude) {
-    size_t length = padded_length(centroids->dimensions);
-    double weight = parallel_weight(centroids->threshold, row->squared_norm);
-    double product = 0, row_squared = 0, centroid_squared = 0, origin_squared = 0, parallel;
+/* Equal magnitudes make the 16-bit sums as large as they can be. */
+static void check_panel(SimdLevel level, Shape shape, uint32_t length) {
+    float *vectors = random_vectors(shape, PANEL_WIDTH, length);
+    Panel *panel = fenced_random_bytes(panel_size(length));
+    float sums[2][TILE_ROWS][PANEL_WIDTH];
+    const uint8_t *rows[TILE_ROWS];
 
-    for (size_t i = 0; i < centroids->dimensions; i++) {
-        double x = row->offset + (double)row->scale * row->codes[i];
-        double w = (double)centroids->vectors[centroid * length + i] + centroids->origin[i];
+    panels_clear(panel, length, PANEL_WIDTH);
+    for (size_t i = 0; i < PANEL_WIDTH; i++)
+        panels_set(panel, length, i, vectors + i * length,
+                   shape == SHAPE_SIGNS && i % 2 ? 1.0F / 15 : 0, 0);
+    for (size_t i = 0; i < TILE_ROWS; i++) {
+        Int8Row row = {fenced_random_bytes(length)};
 
-        product += x * w;
-        row_squared += x * x;
-        centroid_squared += w * w;
-        origin_squared += (double)centroids->origin[i] * centroids->origin[i];
+        int8_row_set(&row, vectors + i * length, length);
+        rows[i] = row.codes;
     }
-    parallel = weight > 1 ? (weight - 1) / row_squared : 0;
-    *magnitude = row_squared + centroid_squared + origin_squared;
-    *magnitude += parallel * *magnitude * *magnitude;
-    return parallel * product * product - 2 * weight * product + weight * row_squared +
-           centroid_squared;
+    for (int pass = 0; pass < 2; pass++) {
+        simd_level = pass == 0 ? SIMD_PLAIN : level;
+        panel_kernels()->multiply(rows, panel, length, sums[pass]);
+    }
+    CHECK(memcmp(sums[0], sums[1], sizeof(sums[0])) == 0, "shape %d, length %u", shape, length);
 }
 
-static void check_bounds(const Centroids *centroids, const Sq8Vector *rows, uint32_t keep,
-                         Choice *choices) {
-    Assigner *assigner = assigner_create(centroids);
+static void check_loss(const Draft *draft, const LoadedRow *row, LeafId leaf, float loss) {
+    float *centroid = floats_alloc(draft->length);
+    double squared = 0, error = 0, along = 0, size = 0, expected;
 
-    assign_rows(assigner, rows, ROWS, keep, NULL, choices);
-    for (size_t i = 0; i < ROWS; i++) {
-        const Sq8Vector *row = sq8_at(rows, centroids->dimensions, i);
-        float losses[MOST_CENTROIDS], bounds[MOST_CENTROIDS];
-        double magnitude, published = published_loss(centroids, row, 0, &magnitude);
+    draft_centroid(draft, leaf, centroid);
+    for (size_t i = 0; i < draft->length; i++) {
+        double value = row->copy.scale * row->copy.codes[i];
 
-        assigner_explain(assigner, row, losses, bounds);
-        CHECK(fabs(losses[0] - published) <= 1e-4 * magnitude, "%g, not %g", losses[0], published);
-        for (uint32_t centroid = 0; centroid < centroids->count; centroid++)
-            CHECK(bounds[centroid] <= losses[centroid], "%g > %g", bounds[centroid],
-                  losses[centroid]);
-        for (uint32_t rank = 0; rank < keep; rank++) {
-            uint32_t best = 0;
+        squared += value * value;
+        error += (value - centroid[i]) * (value - centroid[i]);
+        along += (value - centroid[i]) * value;
+        size += value * value + (double)centroid[i] * centroid[i];
+    }
+    expected = error;
+    if (squared > 1e-30)
+        expected += (draft->header->plan.loss.parallel_weight - 1) * along * along / squared;
+    CHECK(fabs(loss - expected) <= 1e-4 * size + 1e-38, "%g, not %g", loss, expected);
+    host_free(centroid);
+}
 
-            for (uint32_t centroid = 1; centroid < centroids->count; centroid++)
-                best = losses[centroid] < losses[best] ? centroid : best;
-            CHECK(choices[i * keep + rank].centroid == (isinf(losses[best]) ? NO_CENTROID : best),
-                  "rank %u of row %zu", rank, i);
-            losses[best] = INFINITY;
+static void check_bounds(Training *training, const Entry *entry, uint32_t group) {
+    const Draft *draft = &training->draft;
+    Assigner *assigner = &training->assigner, exhaustive = *assigner;
+    LoadedRow *row = &assigner->tile[0];
+    Family family = {draft_leaves(draft, group)};
+    float bounds[2 * PANEL_WIDTH];
+    Choice all[CENTROIDS];
+
+    load_row(assigner, entry, row);
+    round_row(assigner, row);
+    node_products(&row->copy, node_shape(GROUPS, draft->length), draft_node(draft, GROUPS, group),
+                  1, &family.parent_product);
+    bound_losses(assigner->loss, &family.siblings,
+                 &(Pairing){&row->rounded, row->copy.squared_norm, family.parent_product, bounds},
+                 1);
+    exhaustive.loss.prune = false;
+    choose_best(&exhaustive, &row->copy, &family, 1, NULL, CENTROIDS, all);
+    for (const Choice *choice = all; choice < all + family.siblings.count; choice++)
+        CHECK(bounds[choice->place] <= choice->loss, "%g > %g", bounds[choice->place],
+              choice->loss);
+    check_loss(draft, row, leaf_id(group, all->place), all->loss);
+}
+
+/* Rows that spill, so that their five best leaves count. */
+static CodedRow *code_rows(Training *training, const Entry *entries, uint32_t rows, size_t *bytes) {
+    Model *model = training->draft.model;
+    Encoder *encoder = encoder_create(&training->draft, &training->assigner, rows);
+    CodedRow *coded;
+
+    model->leaves_per_row = 2;
+    *bytes = rows * coded_row_size(model->fine, model->leaves_per_row);
+    coded = host_alloc(*bytes);
+    route_rows(encoder, entries, rows, coded);
+    encode_rows(encoder, entries, rows, coded);
+    return coded;
+}
+
+static void check_tree(SimdLevel level, Shape shape, uint32_t rows, uint32_t length, float weight) {
+    const Entry *entries =
+        encode_entries(random_vectors(shape, rows, length), rows, length, METRIC_L2);
+    const Entry *others = encode_entries(random_vectors(random_below(&seed, SHAPES), ROWS, length),
+                                         ROWS, length, METRIC_L2);
+    Training training;
+    CodedRow *coded[2];
+    size_t bytes;
+
+    for (int prune = 0; prune < 2; prune++) {
+        simd_level = prune ? level : SIMD_PLAIN;
+        training = train_draft(entries, rows, length, METRIC_L2, (Loss){weight, prune}, CENTROIDS);
+        coded[prune] = code_rows(&training, entries, LESSER(rows, 64), &bytes);
+    }
+    CHECK(memcmp(coded[0], coded[1], bytes) == 0, "shape %d, length %u", shape, length);
+    for (uint32_t group = 0; group < training.draft.header->trained_groups; group++)
+        for (uint32_t i = 0; i < ROWS; i++) {
+            check_bounds(&training, entry_at(entries, length, i), group);
+            check_bounds(&training, entry_at(others, length, i), group);
         }
-    }
-    assigner_destroy(assigner);
-}
-
-static void check_problem(SimdLevel level, Shape shape, uint32_t dimensions) {
-    uint32_t length = padded_length(dimensions), count = 1 + random_below(&seed, MOST_CENTROIDS);
-    uint32_t keep = 1 + random_below(&seed, MOST_CHOICES);
-    float *vectors = random_vectors(shape, count, dimensions), *origin = floats_alloc(length);
-    float *directions = floats_alloc((size_t)VECTOR_STEP * length);
-    Sq8Vector *rows =
-        encode_copies(random_vectors(shape, ROWS, dimensions), ROWS, dimensions, METRIC_L2);
-    float threshold = (float)random_below(&seed, 3) * 4 * rows->squared_norm;
-    Centroids centroids = {dimensions, count, origin, vectors,   NULL,
-                           threshold,  false, 0,      directions};
-    Choice expected[ROWS * MOST_CHOICES], found[ROWS * MOST_CHOICES];
-
-    for (size_t centroid = 0; centroid < count; centroid++)
-        floats_add_scaled(origin, 1 / (float)count, vectors + centroid * length, length);
-    for (size_t centroid = 0; centroid < count; centroid++)
-        floats_add_scaled(vectors + centroid * length, -1, origin, length);
-    simd_level = SIMD_PLAIN;
-    check_bounds(&centroids, rows, keep, expected);
-    simd_level = level;
-    principal_directions(vectors, count, length, VECTOR_STEP, directions);
-    for (int way = 0; way < 6; way++) {
-        simd_level = way < 3 ? level : SIMD_PLAIN;
-        centroids.prune = way % 3 > 0;
-        centroids.direction_count = way % 3 == 2 ? VECTOR_STEP : 0;
-        check_bounds(&centroids, rows, keep, found);
-        CHECK(memcmp(found, expected, sizeof(Choice) * ROWS * keep) == 0,
-              "way %d, shape %d, %u dimensions", way, shape, dimensions);
-    }
 }
 
 void check_level(SimdLevel level) {
-    static const uint32_t sizes[] = {1, 3, 32, 33, 127, 128, 160, 385};
-
-    for (int problem = 0; problem < PROBLEMS; problem++)
-        check_problem(level, problem % SHAPES, sizes[problem / SHAPES]);
+    for (Shape shape = 0; shape < SHAPES; shape++) {
+        check_panel(level, shape, 32 * (1 + shape));
+        check_tree(level, shape, 400, 32, shape % 2 ? 1 : 4);
+        check_tree(level, shape, 48, 160, shape % 2 ? 4 : 1);
+    }
+    check_panel(level, SHAPE_SIGNS, MOST_LENGTH);
 }

@@ -18,6 +18,8 @@ static inline __m512i load_selected(uint64_t mask, const void *from, size_t elem
     return _mm512_loadu_si512(bytes);
 }
 
+#undef _mm512_maskz_loadu_epi32
+#define _mm512_maskz_loadu_epi32(mask, from) load_selected(mask, from, 4)
 #undef _mm512_maskz_loadu_epi64
 #define _mm512_maskz_loadu_epi64(mask, from) load_selected(mask, from, 8)
 
