@@ -115,18 +115,23 @@ static void run_round(VectorSearch *search) {
     SharedSearch *shared = &search->shared;
     size_t wanted = GREATER(shared->passed / USUAL_LIMIT / 2, 1) * USUAL_LIMIT;
     int64_t last_resolved = rows_rescored(search);
+    double cleared = shared->request.radius;
 
     shortlist_recount(&shared->shortlist, wanted);
     search->cleared = -INFINITY;
     search->expected = 0;
-    for (uint32_t part = 0; part < search->source.part_count; part++)
+    for (uint32_t part = 0; part < search->source.part_count; part++) {
         while (part_search_advance(search->parts[part]))
             if (shared->request.miss_rate == 0 &&
                 rows_rescored(search) - last_resolved >= RESCORED_PER_RESOLVED * (int64_t)wanted) {
                 resolve_best(search);
                 last_resolved = rows_rescored(search);
             }
-    search->cleared = shared->shortlist.horizon;
+
+        /* Rows that prove to be gone push the horizon back, past where earlier parts stopped. */
+        cleared = LESSER(cleared, shared->shortlist.horizon);
+    }
+    search->cleared = cleared;
 }
 
 /* After n rows, overtaking n * miss_rate others stays within the permitted misses. */

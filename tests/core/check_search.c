@@ -1,0 +1,112 @@
+/*
+ * check_search.c: a search of several parts gives each visible row once, and an exact one gives
+ * them in order, whatever the radius and however many rows are gone.
+ */
+#include "memory_part.h"
+
+#include "core/scann/vector_search.h"
+
+#define LENGTH 32
+#define PARTS 3
+#define SEGMENT 1
+#define MOST_ROWS 980
+
+/* An exact round first reads the table after 1,000 rows, and so when it is done with one part. */
+static const uint32_t part_rows[PARTS] = {MOST_ROWS, 360, 40};
+
+typedef struct Table {
+    MemoryPart *parts[PARTS];
+    double distances[PARTS][MOST_ROWS];
+    bool is_visible[PARTS][MOST_ROWS];
+} Table;
+
+static void expect_nothing(void *context, const QueuedRow *rows, int count) {
+}
+
+static bool read_table(void *context, uint32_t part, uint32_t row, double *distance) {
+    const Table *table = context;
+
+    *distance = table->distances[part][row];
+    return table->is_visible[part][row];
+}
+
+static void check_search(Table *table, const VectorRequest *request) {
+    VectorPart parts[PARTS];
+    VectorSource source = {PARTS, parts, &(Work){0}, expect_nothing, read_table, table};
+    VectorSearch *search;
+    bool is_found[PARTS][MOST_ROWS] = {0};
+    double last = -INFINITY;
+    QueuedRow found;
+
+    for (int part = 0; part < PARTS; part++)
+        parts[part] = table->parts[part]->part;
+    search = vector_search_start(&source, request);
+    while (vector_search_next(search, true, &found) || vector_search_next(search, false, &found)) {
+        double distance = table->distances[found.part][found.row];
+
+        CHECK(!is_found[found.part][found.row], "row %u comes twice", found.row);
+        is_found[found.part][found.row] = true;
+        if (request->ordered && request->miss_rate == 0 &&
+            table->is_visible[found.part][found.row]) {
+            CHECK(distance >= last, "%g comes after %g", distance, last);
+            last = distance;
+        }
+    }
+    for (int part = 0; part < PARTS; part++)
+        for (uint32_t row = 0; row < part_rows[part]; row++) {
+            double distance = table->distances[part][row];
+            bool is_listed = request->listed == NULL || row % 2 == 0;
+
+            if (is_listed && table->is_visible[part][row] &&
+                may_be_wanted(request, distance, distance))
+                CHECK(is_found[part][row], "row %u of part %d is lost, at %g", row, part, distance);
+            CHECK(is_listed || !is_found[part][row], "row %u is not listed", row);
+        }
+}
+
+static void check_query(Table *table, const float *center, Metric metric, uint32_t visible_one_in) {
+    VectorRequest request = {query_vector_make(copy_vector(center, LENGTH), LENGTH, metric),
+                             LENGTH};
+    uint32_t even_rows[MOST_ROWS / 2];
+    RowList listed[PARTS];
+
+    for (int part = 0; part < PARTS; part++) {
+        listed[part] = (RowList){part_rows[part] / 2, even_rows};
+        for (uint32_t row = 0; row < part_rows[part]; row++) {
+            even_rows[row / 2] = row / 2 * 2;
+            table->is_visible[part][row] = random_below(&seed, visible_one_in) == 0;
+            table->distances[part][row] =
+                operator_distance(center, table->parts[part]->originals[row], LENGTH, metric);
+        }
+    }
+    for (int way = 0; way < 3; way++) {
+        bool has_radius = random_below(&seed, 2);
+
+        request.ordered = way < 2;
+        request.miss_rate = way == 1 ? 0.1 : 0;
+        request.radius =
+            has_radius ? table->distances[0][random_below(&seed, MOST_ROWS)] : INFINITY;
+        request.listed = random_below(&seed, 6) == 0 ? listed : NULL;
+        check_search(table, &request);
+    }
+}
+
+void check_level(SimdLevel level) {
+    static Table table;
+
+    simd_level = level;
+    for (Shape shape = 0; shape < SHAPES; shape++)
+        for (Metric metric = METRIC_L2; metric <= METRIC_COSINE; metric++) {
+            for (uint32_t part = 0; part < PARTS; part++)
+                table.parts[part] = (part == SEGMENT ? segment_of : tail_of)(
+                    random_vectors(shape, part_rows[part], LENGTH), part_rows[part], LENGTH,
+                    metric);
+            check_query(&table, table.parts[SEGMENT]->originals[0], metric, 1);
+            check_query(&table, random_vectors(shape, 1, LENGTH), metric, 20);
+            check_query(&table,
+                        shape % 3 == metric
+                            ? floats_alloc(LENGTH)
+                            : random_vectors(random_below(&seed, SHAPES), 1, LENGTH),
+                        metric, 2);
+        }
+}
