@@ -21,6 +21,7 @@ class Toolchain:
     compiler: tuple
     runner: tuple = ()
     header: str | None = None
+    prelude: tuple = ()
 
     def lacks(self):
         programs = [self.compiler[0], *self.runner]
@@ -30,8 +31,9 @@ class Toolchain:
 
 NATIVE = Toolchain(("cc",))
 EMULATED_X86 = Toolchain(
-    ("cc", "-O1", "-Wno-psabi", "-include", PROGRAMS / "emulated_x86.h"),
+    ("cc", "-O1", "-Wno-psabi"),
     header="/usr/include/simde/x86/avx512.h",
+    prelude=(PROGRAMS / "emulated_x86.h",),
 )
 EMULATED_ARM = Toolchain(("aarch64-linux-gnu-gcc", "-static"), runner=("qemu-aarch64",))
 
@@ -53,18 +55,30 @@ def build(tmp_path_factory):
         subprocess.run(command, cwd=folder, check=True)
 
     @cache
+    def intrinsics(toolchain):
+        """Options that include them precompiled, since they take longer than most files."""
+        folder = tmp_path_factory.mktemp("intrinsics")
+        headers = [*toolchain.prelude, EXTENSION / "core/common/simd.h"]
+        (folder / "all.h").write_text("".join(f'#include "{header}"\n' for header in headers))
+        compile_in(folder, toolchain, "-c", "all.h", "-o", "all.h.gch")
+        return "-include", folder / "all.h"
+
+    @cache
     def core_objects(toolchain):
         folder = tmp_path_factory.mktemp("core")
-        compile_in(folder, toolchain, "-c", PROGRAMS / "harness.c")
+        compile_in(folder, toolchain, *intrinsics(toolchain), "-c", PROGRAMS / "harness.c")
         for part in EXTENSION.glob("core/*/"):  # apart, since two may have files of one name
             (folder / part.name).mkdir()
-            compile_in(folder / part.name, toolchain, "-c", *part.glob("*.c"))
+            sources = part.glob("*.c")
+            compile_in(folder / part.name, toolchain, *intrinsics(toolchain), "-c", *sources)
         return sorted(folder.rglob("*.o"))
 
     @cache
     def program(toolchain, source):
         folder = tmp_path_factory.mktemp(source.stem)
-        compile_in(folder, toolchain, source, *core_objects(toolchain), "-lm")
+        compile_in(
+            folder, toolchain, *intrinsics(toolchain), source, *core_objects(toolchain), "-lm"
+        )
         return folder / "a.out"
 
     return program
