@@ -91,7 +91,19 @@ static void check_query(Table *table, const float *center, Metric metric, uint32
     }
 }
 
+/* All rows but a few, or none, are one vector, so a build has next to nothing to learn from. */
+static void check_equal_rows(Table *table, Metric metric, float value, uint32_t others) {
+    uint32_t rows = part_rows[SEGMENT];
+    float *vectors = random_vectors(SHAPE_ROUND, rows, LENGTH);
+
+    for (size_t i = (size_t)others * LENGTH; i < (size_t)rows * LENGTH; i++)
+        vectors[i] = value;
+    table->parts[SEGMENT] = segment_of(vectors, rows, LENGTH, metric);
+    check_query(table, vectors, metric, 2);
+}
+
 void check_level(SimdLevel level) {
+    static const float equal_values[] = {0, 1, 1e30F};
     static Table table;
 
     simd_level = level;
@@ -108,5 +120,7 @@ void check_level(SimdLevel level) {
                             ? floats_alloc(LENGTH)
                             : random_vectors(random_below(&seed, SHAPES), 1, LENGTH),
                         metric, 2);
+            if (shape < COUNT_OF(equal_values))
+                check_equal_rows(&table, metric, equal_values[shape], (shape + metric) % 3 * 2);
         }
 }
