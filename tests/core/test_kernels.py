@@ -12,7 +12,7 @@ import pytest
 
 PROGRAMS = Path(__file__).parent
 EXTENSION = PROGRAMS.parent.parent / "extension"
-FLAGS = ["-O2", "-ftree-vectorize", "-fno-strict-aliasing", "-ffp-contract=off"]
+FLAGS = ["-O2", "-ftree-vectorize", "-fno-strict-aliasing", "-fwrapv", "-ffp-contract=off"]
 UNSUPPORTED = 77
 
 
