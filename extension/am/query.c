@@ -10,7 +10,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "am/subtransaction.h"
+#include "storage/subtransaction.h"
 
 static Argument make_argument(Datum value, Oid type, bool is_varlena) {
     return (Argument){is_varlena ? PointerGetDatum(PG_DETOAST_DATUM(value)) : value, type};

@@ -13,7 +13,7 @@
 #include "utils/fmgroids.h"
 #include "utils/typcache.h"
 
-#include "am/subtransaction.h"
+#include "storage/subtransaction.h"
 
 /* Whether an expression keeps one value throughout a scan of the index's table. */
 static bool is_pseudoconstant(PlannerInfo *root, const IndexOptInfo *index, Expr *expression) {

@@ -14,7 +14,7 @@
 #include "storage/predicate.h"
 
 #include "am/query.h"
-#include "am/subtransaction.h"
+#include "storage/subtransaction.h"
 
 /* A prime near 2^32 / phi: its multiples visit every block of a table once, well scattered. */
 #define BLOCK_STRIDE UINT64CONST(2654435761)

@@ -3,13 +3,12 @@
  */
 #include "storage/attempt.h"
 
-#include "access/xact.h"
 #include "commands/vacuum.h"
-#include "utils/resowner.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
 #include "core/common/host.h"
+#include "storage/subtransaction.h"
 
 /* Of the time that a statement has left. The rest is for its own rows, and for the rollback. */
 #define SHARE_OF_TIMEOUT 0.6
@@ -34,18 +33,13 @@ static TimestampTz time_of(TimeoutId timeout) {
     return get_timeout_active(timeout) ? get_timeout_finish_time(timeout) : DT_NOEND;
 }
 
-/* PostgreSQL 16 starts none during a parallel vacuum. */
-static bool may_begin_subtransaction(void) {
-    return PG_VERSION_NUM >= 170000 || !IsInParallelMode();
-}
-
 Pacer pacer_for_timeout(void) {
     TimestampTz timeout = time_of(STATEMENT_TIMEOUT), now;
 
 #if PG_VERSION_NUM >= 170000
     timeout = Min(timeout, time_of(TRANSACTION_TIMEOUT));
 #endif
-    if (timeout == DT_NOEND || !may_begin_subtransaction())
+    if (timeout == DT_NOEND || !can_catch_errors())
         return NULL;
     now = GetCurrentTimestamp();
     deadline = now + (int64)((double)(timeout - now) * SHARE_OF_TIMEOUT);
@@ -61,40 +55,14 @@ static bool is_lack_of_means(const ErrorData *error) {
            error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED;
 }
 
-static void run_paced(void (*work)(void *argument), void *argument, Pacer pacer) {
+bool attempt(void (*work)(void *argument), void *argument, Pacer pacer) {
+    ErrorData *volatile error = NULL;
+
     host_pacer = pacer;
     PG_TRY();
-    work(argument);
+    error = catch_error(work, argument, is_lack_of_means);
     PG_FINALLY();
     host_pacer = NULL;
     PG_END_TRY();
-}
-
-bool attempt(void (*work)(void *argument), void *argument, Pacer pacer) {
-    MemoryContext memory = CurrentMemoryContext;
-    ResourceOwner owner = CurrentResourceOwner;
-    ErrorData *volatile error = NULL;
-
-    if (!may_begin_subtransaction()) {
-        run_paced(work, argument, pacer);
-        return true;
-    }
-
-    BeginInternalSubTransaction(NULL);
-    MemoryContextSwitchTo(memory);
-    PG_TRY();
-    run_paced(work, argument, pacer);
-    ReleaseCurrentSubTransaction(); /* a rollback would end vacuum's progress report */
-    PG_CATCH();
-    MemoryContextSwitchTo(memory);
-    error = CopyErrorData();
-    FlushErrorState();
-    RollbackAndReleaseCurrentSubTransaction();
-    PG_END_TRY();
-
-    MemoryContextSwitchTo(memory);
-    CurrentResourceOwner = owner;
-    if (error != NULL && !is_lack_of_means(error))
-        ReThrowError(error);
     return error == NULL;
 }
