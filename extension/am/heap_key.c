@@ -7,6 +7,8 @@
 #include "executor/executor.h"
 #include "utils/memutils.h"
 
+#include "am/heap_ring.h"
+
 struct HeapKeys {
     Relation heap;
     Relation index;
@@ -15,6 +17,7 @@ struct HeapKeys {
     TupleTableSlot *slot;
     ExprState *expression; /* NULL if the key is a column */
     ExprContext *context;
+    HeapRing ring;
 };
 
 HeapKeys *heap_keys_create(Relation heap, Relation index) {
@@ -22,6 +25,10 @@ HeapKeys *heap_keys_create(Relation heap, Relation index) {
 
     *keys = (HeapKeys){heap, index, CurrentMemoryContext};
     return keys;
+}
+
+void heap_keys_use_ring(HeapKeys *keys, BufferAccessStrategy ring) {
+    keys->ring = heap_ring_make(keys->heap, keys->index, ring);
 }
 
 static void begin_fetching(HeapKeys *keys) {
@@ -51,14 +58,16 @@ bool visit_heap_key(HeapKeys *keys, ItemPointerData tid, Snapshot snapshot, KeyV
 
     if (keys->fetch == NULL)
         begin_fetching(keys);
+    heap_ring_pin_row(&keys->ring, &tid);
     if (table_index_fetch_tuple(keys->fetch, &tid, snapshot, keys->slot, &call_again, NULL) &&
         !is_changing(snapshot)) {
         MemoryContext outer = MemoryContextSwitchTo(keys->context->ecxt_per_tuple_memory);
-        Datum key =
-            keys->expression != NULL
-                ? ExecEvalExpr(keys->expression, keys->context, &is_null)
-                : slot_getattr(keys->slot, keys->index->rd_index->indkey.values[0], &is_null);
+        Datum key;
 
+        heap_ring_pin_toast(&keys->ring, keys->slot);
+        key = keys->expression != NULL
+                  ? ExecEvalExpr(keys->expression, keys->context, &is_null)
+                  : slot_getattr(keys->slot, keys->index->rd_index->indkey.values[0], &is_null);
         if (!is_null)
             visit(context, key);
         MemoryContextSwitchTo(outer);
@@ -66,5 +75,6 @@ bool visit_heap_key(HeapKeys *keys, ItemPointerData tid, Snapshot snapshot, KeyV
     }
     ExecClearTuple(keys->slot);
     table_index_fetch_reset(keys->fetch);
+    heap_ring_unpin(&keys->ring);
     return !is_null;
 }

@@ -6,6 +6,7 @@
 
 #include "postgres.h"
 
+#include "storage/buf.h"
 #include "utils/rel.h"
 #include "utils/snapshot.h"
 
@@ -14,12 +15,16 @@ typedef struct HeapKeys HeapKeys;
 /* Lasts as long as the current memory context, and holds no pin between calls. */
 HeapKeys *heap_keys_create(Relation heap, Relation index);
 
+/* Reads the table and its TOAST through `ring`, which may be NULL. */
+void heap_keys_use_ring(HeapKeys *keys, BufferAccessStrategy ring);
+
 /* Runs in memory that is reset afterwards. The key may be toasted. */
 typedef void (*KeyVisitor)(void *context, Datum key);
 
 /*
  * False, with no visit, if the snapshot does not see the row or its key is NULL. A dirty snapshot
  * also passes over a row that is being inserted or deleted, whose TOAST may go at any moment.
+ * Nobody keeps TOAST for vacuum's snapshot, so there it may yet go during the visit: an error.
  */
 bool visit_heap_key(HeapKeys *keys, ItemPointerData tid, Snapshot snapshot, KeyVisitor visit,
                     void *context);

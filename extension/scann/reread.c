@@ -2,86 +2,105 @@
  * reread.c: a segment's rows for a merge, read from the table in its order.
  *
  * Coding decoded rows again would add to their errors with each merge. A row that the table no
- * longer gives keeps its decoded form: an old snapshot, or a standby's, may still see it.
+ * longer gives keeps its decoded form: an old snapshot, or a standby's, may still see it. So does
+ * a batch that fails to be read, since vacuum must finish whatever an index's expression does.
  */
 #include "scann/scann.h"
 
-#include "access/tableam.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "am/heap_key.h"
+#include "storage/subtransaction.h"
 
-#define ROWS_AT_ONCE 1024
+#define MOST_BATCH_ROWS 1024
+#define MOST_BATCH_BYTES ((size_t)256 * 1024)
 
-typedef struct Rereading {
+typedef struct Batch {
     const Segment *segment;
     Relation heap;
     const OperatorClass *operator_class;
-    HeapKeys *keys;
-    Buffer page;
-    Entry *entry;
-    bool is_fresh;
-} Rereading;
+    uint32 length;
+    uint32 count;
+    uint32 current;
+    Entry *entries;
+    ItemPointerData tids[MOST_BATCH_ROWS]; /* invalid if the row has a tombstone */
+    uint32 rows[MOST_BATCH_ROWS];
+    bool is_fresh[MOST_BATCH_ROWS];
+} Batch;
 
 static void make_fresh_entry(void *context, Datum key) {
-    Rereading *reading = context;
+    Batch *batch = context;
     uint32 width;
-    const void *entry = reading->operator_class->make_entry(reading->operator_class, key, &width);
+    const void *entry = batch->operator_class->make_entry(batch->operator_class, key, &width);
 
-    reading->is_fresh = width == reading->segment->info.width;
-    if (reading->is_fresh)
-        memcpy(reading->entry, entry, entry_size(padded_length(width)));
-}
-
-/* The fetch takes no ring, but a page that we have pinned already stays in ours. */
-static void pin_through_ring(Rereading *reading, BlockNumber block) {
-    if (reading->segment->ring == NULL || reading->heap->rd_tableam != GetHeapamTableAmRoutine() ||
-        (reading->page != InvalidBuffer && BufferGetBlockNumber(reading->page) == block))
+    if (width != batch->segment->info.width)
         return;
-    if (reading->page != InvalidBuffer)
-        ReleaseBuffer(reading->page);
-    reading->page =
-        ReadBufferExtended(reading->heap, MAIN_FORKNUM, block, RBM_NORMAL, reading->segment->ring);
+    memcpy(entry_at(batch->entries, batch->length, batch->current), entry,
+           entry_size(batch->length));
+    batch->is_fresh[batch->current] = true;
 }
 
-static void read_entry(Rereading *reading, ItemPointerData tid, uint32 row) {
+static void read_from_table(void *argument) {
+    Batch *batch = argument;
+    HeapKeys *keys = heap_keys_create(batch->heap, batch->segment->index);
     SnapshotData snapshot;
 
     InitDirtySnapshot(snapshot);
-    host_check_interrupts();
-    pin_through_ring(reading, ItemPointerGetBlockNumber(&tid));
-    reading->is_fresh = false;
-    visit_heap_key(reading->keys, tid, &snapshot, make_fresh_entry, reading);
-    if (!reading->is_fresh)
-        scann_read_entries(reading->segment, row, 1, reading->entry);
+    heap_keys_use_ring(keys, batch->segment->ring);
+    for (batch->current = 0; batch->current < batch->count; batch->current++) {
+        host_check_interrupts();
+        if (ItemPointerIsValid(&batch->tids[batch->current]))
+            visit_heap_key(keys, batch->tids[batch->current], &snapshot, make_fresh_entry, batch);
+    }
+}
+
+/* Returns whether it met an error, which is reported unless `is_quiet`. */
+static bool read_batch(Batch *batch, bool is_quiet) {
+    MemoryContext scratch =
+        AllocSetContextCreate(CurrentMemoryContext, "scann rereading", ALLOCSET_DEFAULT_SIZES);
+    MemoryContext outer = MemoryContextSwitchTo(scratch);
+    const ErrorData *error;
+
+    memset(batch->is_fresh, 0, sizeof(batch->is_fresh));
+    error = catch_error(read_from_table, batch, depends_on_input);
+    if (error != NULL && !is_quiet)
+        ereport(WARNING, errcode(error->sqlerrcode),
+                errmsg("could not read some keys of index \"%s\" from its table: %s",
+                       RelationGetRelationName(batch->segment->index), error->message),
+                errdetail("The index keeps those rows less precisely, so searches may be slower."));
+    MemoryContextSwitchTo(outer);
+    MemoryContextDelete(scratch);
+    return error != NULL;
 }
 
 bool scann_reread(const Segment *segment, Relation heap, EntryVisitor visit, void *context) {
-    Contents contents = contents_of(segment);
-    uint32 total = segment->info.rows;
-    Rereading reading;
+    uint32 total = segment->info.rows, length = padded_length(segment->info.width);
+    uint32 most = Min(MOST_BATCH_BYTES / entry_size(length), MOST_BATCH_ROWS);
+    bool has_failed = false;
+    Batch batch = {segment, heap, operator_class_of(segment->index), length};
 
-    if (contents.form == ROWS_ENTRIES)
+    if (!can_catch_errors() && RelationGetIndexExpressions(segment->index) != NIL)
         return false;
-    reading = (Rereading){segment,
-                          heap,
-                          operator_class_of(segment->index),
-                          heap_keys_create(heap, segment->index),
-                          InvalidBuffer,
-                          palloc(entry_size(padded_length(segment->info.width)))};
-    for (uint32 first = 0; first < total; first += ROWS_AT_ONCE) {
-        uint32 count = Min(total - first, ROWS_AT_ONCE), rows[ROWS_AT_ONCE];
-        ItemPointerData tids[ROWS_AT_ONCE];
+    batch.entries = palloc(most * entry_size(length));
+    for (uint32 first = 0; first < total; first += batch.count) {
+        batch.count = Min(total - first, most);
+        tid_map_read(segment, contents_of(segment).tid_map, first, batch.count, batch.tids,
+                     batch.rows);
+        segment_hide_dead(segment, batch.rows, (int)batch.count, batch.tids);
+        has_failed |= read_batch(&batch, has_failed);
+        for (uint32 i = 0; i < batch.count; i++) {
+            Entry *entry = entry_at(batch.entries, length, i);
 
-        tid_map_read(segment, contents.tid_map, first, count, tids, rows);
-        segment_hide_dead(segment, rows, (int)count, tids);
-        for (uint32 i = 0; i < count; i++)
-            if (ItemPointerIsValid(&tids[i])) {
-                read_entry(&reading, tids[i], rows[i]);
-                visit(context, &tids[i], reading.entry);
+            if (!ItemPointerIsValid(&batch.tids[i]))
+                continue;
+            if (!batch.is_fresh[i]) {
+                host_check_interrupts();
+                scann_read_entries(segment, batch.rows[i], 1, entry);
             }
+            visit(context, &batch.tids[i], entry);
+        }
     }
-    if (reading.page != InvalidBuffer)
-        ReleaseBuffer(reading.page);
+    pfree(batch.entries);
     return true;
 }

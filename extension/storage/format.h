@@ -34,7 +34,7 @@ typedef struct LossyFormat {
 
     /*
      * Shows `visit` each row that has no tombstone, with an entry made from the table where it can
-     * be, so that losses do not add up. Returns false at once if this segment has lost nothing.
+     * be, so that losses do not add up. Returns false at once if the table cannot be read now.
      */
     bool (*reread)(const Segment *segment, Relation heap, EntryVisitor visit, void *context);
 } LossyFormat;

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import faults
 from tests.support.faults import Action, Event
-from tests.support.queries import by_forced_index, index_state, value, verify
+from tests.support.queries import by_forced_index, index_state, notices_of, value, verify
 from tests.support.servers import wait_until
 from tests.support.shapes import OpenScan
 from tests.support.soak import long_form
@@ -55,13 +55,6 @@ class Table:
         self.db.execute("VACUUM (TRUNCATE off) items")
         self.delete("id % 10 = 0")
         return index_pages(self.db)
-
-    def warnings_of(self, statement):
-        notices = []
-        self.db.add_notice_handler(note := lambda notice: notices.append(notice.message_primary))
-        self.db.execute(statement)
-        self.db.remove_notice_handler(note)
-        return notices
 
     def state(self):
         return index_state(self.db, "items_idx")
@@ -112,7 +105,7 @@ def test_vacuum_short_of_room_finishes_and_merges_what_fits(table, limit):
         db.execute("SELECT fault_limit_disk(%s, %s)", [free, limit == "quota"])
 
     now = value(db, "SELECT pg_current_xact_id()::text::int")
-    (warning,) = table.warnings_of("VACUUM (FREEZE, INDEX_CLEANUP on) items")
+    (warning,) = notices_of(table.db, "VACUUM (FREEZE, INDEX_CLEANUP on) items")
     assert '"items_idx" lacks the disk space' in warning
     assert value(db, "SELECT relfrozenxid::text::int FROM pg_class WHERE relname = 'items'") > now
     assert table.state().segments < before.segments
@@ -120,7 +113,7 @@ def test_vacuum_short_of_room_finishes_and_merges_what_fits(table, limit):
     db.execute("RESET temp_file_limit; SELECT fault_limit_disk(-1, false)")
     table.assert_sound()
 
-    assert table.warnings_of(VACUUM) == []
+    assert notices_of(table.db, VACUUM) == []
     assert table.state().dead_rows == 0
     table.assert_sound()
 
@@ -134,7 +127,7 @@ def test_many_merges_that_each_fit_do_not_fill_the_disk_together(table):
     db.execute("SELECT fault_limit_disk(%s, false)", [free := pages // 3])
     with reader.transaction():
         scan = OpenScan(reader, table.workload.ranking(table.rng))  # so that no page is reused
-        assert table.warnings_of(VACUUM)
+        assert notices_of(table.db, VACUUM)
         scan.finish()
     assert 0 < index_pages(db) - pages < free * 3 / 4
     table.assert_sound()
@@ -147,7 +140,7 @@ def test_merge_that_outgrows_its_inputs_stops_short_of_a_full_disk(table):
     pages = index_pages(db)
     db.execute("SELECT fault_limit_segments(1000000)")
     db.execute("SELECT fault_limit_disk(%s, false)", [free := 3 * pages])
-    assert table.warnings_of("VACUUM (TRUNCATE off) items")
+    assert notices_of(table.db, "VACUUM (TRUNCATE off) items")
     assert pages < index_pages(db) - pages < free * 0.9
     table.assert_sound()
 
@@ -158,7 +151,7 @@ def test_vacuum_finishes_on_a_full_disk_if_the_tail_has_no_dead_row(table):
     table.insert(100)
     table.delete("id < 2000")
     db.execute("SELECT fault_limit_disk(0, false)")
-    assert table.warnings_of(VACUUM)
+    assert notices_of(table.db, VACUUM)
     assert table.state().rows == 3100
     table.assert_sound()
 
@@ -315,7 +308,7 @@ def test_parallel_vacuum_merges_and_truncates(table):
     pages, db = table.leave_file_sparse(), table.db
     table.delete("id % 2 = 0")
     db.execute("CREATE INDEX ON items (tenant); SET min_parallel_index_scan_size = 0")
-    notices = table.warnings_of("VACUUM (PARALLEL 1, VERBOSE) items")
+    notices = notices_of(table.db, "VACUUM (PARALLEL 1, VERBOSE) items")
     assert any("parallel vacuum worker" in notice for notice in notices)
     assert index_pages(db) < pages / 4
     table.assert_sound()

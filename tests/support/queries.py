@@ -14,6 +14,14 @@ def value(db, query, parameters=None):
     return only
 
 
+def notices_of(db, statement):
+    notices = []
+    db.add_notice_handler(note := lambda notice: notices.append(notice.message_primary))
+    db.execute(statement)
+    db.remove_notice_handler(note)
+    return notices
+
+
 def copy_rows(db, table, rows):
     with db.cursor().copy(f"COPY {table} FROM STDIN") as copy:
         for row in rows:

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from tests.support.queries import copy_rows, value
+from tests.support.queries import copy_rows, notices_of, value
 from tests.support.shapes import BY_INDEX, PROBES, OpenScan, Queries, results_of
 
 POOL_ROWS = 6007  # a prime, so that any stride visits every row
@@ -186,17 +186,10 @@ class Writer:
 
 def pages_in_use(db):
     """The index's blocks that cannot be reused, once it is compacted and no snapshot is old."""
-    messages = []
-
-    def note(notice):
-        messages.append(notice.message_primary)
-
     db.execute("VACUUM (INDEX_CLEANUP on) items")
     db.execute("SELECT pgsieve_compact('items_idx')")
     db.execute("SELECT pg_current_xact_id()")  # retired blocks wait for a later transaction
-    db.add_notice_handler(note)
-    db.execute("VACUUM (VERBOSE, INDEX_CLEANUP on) items")
-    db.remove_notice_handler(note)
+    messages = notices_of(db, "VACUUM (VERBOSE, INDEX_CLEANUP on) items")
     pages = re.search(r'"items_idx": pages: (\d+) in total.* (\d+) reusable', "".join(messages))
     return int(pages[1]) - int(pages[2])
 
