@@ -6,7 +6,7 @@ One backend is stopped at an exact page access while others work, for many such 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from itertools import product
+from itertools import chain, product
 
 import psutil
 import pytest
@@ -143,6 +143,7 @@ def test_rows_that_arrive_during_a_build_or_a_check_are_indexed_once(stage, stat
 
 class TestSealBesideAMerge:
     OVERFLOW = 1100  # rows that take more than the longest tail beside a merge
+    IN_THE_MERGE = (Event.REWRITTEN_ROW, 400)  # the seal before it has 100 rows
 
     @pytest.fixture(autouse=True)
     def sessions(self, start_faulty_server):
@@ -172,9 +173,10 @@ class TestSealBesideAMerge:
         compact, tails = partial(self.first.execute, COMPACT), []
         self.reset()
         total = faults.count_events(self.first, Event.UPKEEP_READ, compact)
-        for nth in [total * 3 // 4, *run.places(total, quick=3)]:
+        places = ((Event.UPKEEP_READ, nth) for nth in run.places(total, quick=3))
+        for place in chain([self.IN_THE_MERGE], places):
             self.reset()
-            with faults.paused(self.first, Event.UPKEEP_READ, nth, compact) as meanwhile:
+            with faults.paused(self.first, *place, compact) as meanwhile:
                 load = partial(self.insert, self.second, 2 * self.OVERFLOW)
                 meanwhile(self.db, self.second, load)
                 tails.append(index_state(self.db, "items_idx").tail_rows)
@@ -186,12 +188,10 @@ class TestSealBesideAMerge:
     def test_merge_and_vacuum_wait_for_a_seal_that_began_beside_them(self, run):
         compact = partial(self.first.execute, COMPACT)
         load = partial(self.insert, self.second, self.OVERFLOW)
-        self.reset()
-        late = faults.count_events(self.first, Event.UPKEEP_READ, compact) * 3 // 4
         for nth in run.places(400, quick=3):
             self.reset()
             with (
-                faults.paused(self.first, Event.UPKEEP_READ, late, compact),
+                faults.paused(self.first, *self.IN_THE_MERGE, compact),
                 faults.paused(self.second, Event.UPKEEP_WRITE, nth, load) as meanwhile,
             ):
                 psutil.Process(self.first.info.backend_pid).resume()

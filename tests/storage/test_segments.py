@@ -185,7 +185,7 @@ def test_unknown_format_version_is_an_error_that_says_what_to_do(start_server):
     server.stop()
     with path.open("r+b") as file:
         file.seek(68)
-        assert struct.unpack("=I", file.read(4)) == (1,)
+        assert struct.unpack("=I", file.read(4)) == (2,)
         file.seek(68)
         file.write(struct.pack("=I", 99))
     server.start()

@@ -98,6 +98,7 @@ _SCANS = """SELECT sum(pg_stat_get_xact_numscans(indexrelid)) FROM pg_index
 BY_INDEX = "SET LOCAL enable_seqscan = off"
 BY_SEQSCAN = """SET LOCAL enable_seqscan = on; SET LOCAL enable_indexscan = off;
                 SET LOCAL enable_bitmapscan = off"""
+_FROM_THE_FIRST_ROW = "SET LOCAL synchronize_seqscans = off"  # or random() would meet other rows
 _MODES = {
     "plain": "",
     "prepared": "SET LOCAL plan_cache_mode = force_generic_plan",
@@ -192,7 +193,7 @@ class Queries:
         if mode == "plain" and self._rng.random() < 0.3:
             shapes[0] = EVERY_ROW
         queries = [f"SET seed = 0.5; {self._statements(shape, mode)}" for shape in shapes]
-        batch = ["DEALLOCATE ALL", BY_INDEX, _MODES[mode], _SCANS]
+        batch = ["DEALLOCATE ALL", _FROM_THE_FIRST_ROW, BY_INDEX, _MODES[mode], _SCANS]
         batch += [f"{query}; {_SCANS}" for query in queries]
         with db.transaction(force_rollback=True):
             results = results_of(db, [*batch, BY_SEQSCAN, *queries, _SCANS])
