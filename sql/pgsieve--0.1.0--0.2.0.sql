@@ -2,6 +2,30 @@
 
 -- Names follow the rule at the top of install/00_common.sql.
 
+-- A scann index is searched row by row until its segments are converted. This comes first, so that
+-- no lock of the later steps is held meanwhile. A conversion lasts even if the update is cancelled.
+DO $script$
+DECLARE
+    index regclass;
+BEGIN
+    FOR index IN
+        SELECT indexrelid FROM pg_index
+        JOIN pg_class ON pg_class.oid = indexrelid JOIN pg_am ON pg_am.oid = relam
+        WHERE amname = 'scann'::name AND relkind = 'i' AND relpersistence <> 't' AND indisvalid
+    LOOP
+        BEGIN
+            IF (@extschema@.pgsieve_index_state(index)).format_version = 1::bigint THEN
+                PERFORM @extschema@.pgsieve_compact(index);
+            END IF;
+        EXCEPTION WHEN OTHERS THEN
+            RAISE WARNING 'index % was not converted to format 2: %', index, SQLERRM
+                USING DETAIL = 'Until it is, each search compares the query with every row.',
+                      HINT = 'Remove the cause, then run pgsieve_compact on the index.';
+        END;
+    END LOOP;
+END
+$script$;
+
 -- Renaming keeps the views, indexes and privileges that refer to a function.
 ALTER FUNCTION hamming_distance(bytea, bytea) RENAME TO pgsieve_hamming_distance;
 ALTER FUNCTION hamming_distance(int8, int8) RENAME TO pgsieve_hamming_distance;

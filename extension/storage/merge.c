@@ -175,6 +175,8 @@ static void merge_all(Maintenance *job, MergePolicy policy) {
     Meta before, now;
 
     meta_read(job->index, &before);
+    if (before.version < FORMAT_VERSION)
+        meta_commit(meta_edit(job->index)); /* also an index with nothing to convert shows it */
     now = before;
     while (merge_once(job, policy, now.tail.start == before.tail.start ? NULL : &before))
         meta_read(job->index, &now);

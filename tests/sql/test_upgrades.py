@@ -1,4 +1,4 @@
-"""Indexes written by an earlier pgsieve, or under an earlier PostgreSQL, still answer."""
+"""A database of an earlier pgsieve, or of an earlier PostgreSQL, updates and still answers."""
 
 import re
 import shutil
@@ -12,47 +12,13 @@ import pytest
 from pgsieve.build.compiler import LIBRARIES, SCRIPTS, SOURCE_ROOT, build_extension
 from pgsieve.build.provision import find_postgres
 from pgsieve.server.account import server_account
-from tests.support.queries import by_index, column, index_state, plan_nodes, value, verify
+from tests.support.queries import by_index, column, plan_nodes, value
 from tests.support.released import released_build, restart_with, sources_of
 from tests.support.servers import ASSERTIONS
 from tests.support.sharding import ROUTES, ShardedDatabase, use_route
-from tests.support.subjects import ALL_SUBJECTS
-from tests.support.workload import Workload
+from tests.support.stored_indexes import write_indexes
 
 UPDATE = "ALTER EXTENSION pgsieve UPDATE; ALTER EXTENSION pgsieve_rdma UPDATE"
-
-
-def in_schema(db, subject):
-    db.execute(f'CREATE SCHEMA IF NOT EXISTS "{subject.name}"')
-    db.execute(f'SET search_path = "{subject.name}", public')
-
-
-def write_indexes(server, rng, database="postgres"):
-    """One for each operator class, with segments, tombstones, retired pages and a tail."""
-    written = []
-    with server.connect(database) as db:
-        for subject in ALL_SUBJECTS:
-            in_schema(db, subject)
-            workload = Workload(db, subject, rng)
-            writer = workload.start(db, rng, 6000)
-            writer.commit(db, lambda: (writer.insert(db, 400), writer.delete(db, 300)))  # noqa: B023
-            db.execute("VACUUM (INDEX_CLEANUP on) items")
-            writer.commit(db, lambda: writer.insert(db, 50))  # noqa: B023
-            written.append((workload, writer, index_state(db, "items_idx")[:4]))
-    server.stop()
-    return written
-
-
-def assert_indexes_work(db, written, rng):
-    for workload, writer, state in written:
-        in_schema(workload.prepare(db), workload.subject)
-        assert index_state(db, "items_idx")[:4] == state, "it was rebuilt"
-        for _ in range(2):
-            verify(db, "items_idx")
-            assert workload.rows_by_index(db) == writer.rows
-            workload.queries(rng).check(db, 20)
-            writer.transaction(db)
-            db.execute("SELECT pgsieve_compact('items_idx')")
 
 
 def definitions(server, database):
@@ -75,18 +41,6 @@ def start_released(start_server, extension_build):
         return server
 
     return start
-
-
-def test_released_indexes_answer_before_and_after_the_update(start_released, extension_build, run):
-    server = start_released()
-    written = write_indexes(server, run.rng, "old")
-    restart_with(extension_build, server)
-    with server.connect("old") as db:
-        for workload, _, _ in written:
-            in_schema(workload.prepare(db), workload.subject)
-            workload.queries(run.rng).check(db, 10)
-        db.execute("ALTER EXTENSION pgsieve UPDATE")
-        assert_indexes_work(db, written, run.rng)
 
 
 def test_views_and_indexes_on_renamed_functions_survive(start_released, extension_build):
@@ -196,7 +150,9 @@ def test_pg_upgrade_carries_the_indexes_to_postgres_18(
     if extension_build is not None:
         pytest.skip("runs under --postgres=16 and --postgres=17")
     old, old_programs = start_server(), find_postgres().bin_folder
-    written = write_indexes(old, run.rng)
+    with old.connect() as db:
+        indexes = write_indexes(db, run.rng)
+    old.stop()
 
     monkeypatch.delenv("PG_CONFIG")
     monkeypatch.delenv("CFLAGS")
@@ -225,4 +181,9 @@ def test_pg_upgrade_carries_the_indexes_to_postgres_18(
     new.start()
     db = new.session()
     assert db.info.server_version // 10000 == 18
-    assert_indexes_work(db, written, run.rng)
+    for index in indexes:
+        assert index.state(db) == index.first_state
+        index.assert_sound(db, 20)
+        index.change(db)
+        db.execute("SELECT pgsieve_compact('items_idx')")
+        index.assert_sound(db, 20)

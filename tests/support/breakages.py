@@ -91,7 +91,13 @@ BREAKAGES = {
         "storage/meta.h",
         r"(    uint32 rows;\n)(    uint32 dead;.*\n)",
         r"\2\1",
-        "sql/test_upgrades.py -k released_indexes",
+        "sql/test_format1.py -k before_and_after",
+    ),
+    "let errors add up over merges": (
+        "storage/merge.c",
+        r"job->may_read_table \? job->heap : NULL",
+        "NULL",
+        "storage/test_rereading.py -k add_up",
     ),
     "search before row security": (
         "planner/ball.c",
