@@ -5,8 +5,7 @@
  */
 #include "scann/decode.h"
 
-/* Sign codes and fine codes come from one entry, so they differ by no more than this, relatively.
- */
+/* Allowed, relatively, between two computations of one quantity. */
 #define ROUNDING 0.01F
 
 typedef struct TreeCheck {
@@ -73,6 +72,20 @@ static void check_slot(TreeCheck *check, const BlockTrailer *trailer, uint32 slo
             "A row's sign code does not match its fine code.");
 }
 
+/* An exact search passes over a whole group by its bounds. */
+static void check_within_group(TreeCheck *check) {
+    const TreeNode *group = check->leaf.nodes[GROUPS], *leaf = check->leaf.nodes[LEAVES];
+    CodeShape shape = node_shape(LEAVES, check->model->fine.length);
+
+    memset(check->values, 0, shape.length * sizeof(float));
+    code_add(leaf->code, shape, leaf->step, check->values);
+    require(check->segment,
+            leaf->rows.count == 0 || (floats_norm(check->values, shape.length) + leaf->radius <=
+                                          group->radius * (1 + ROUNDING) &&
+                                      leaf->largest_norm <= group->largest_norm),
+            "A leaf lies outside the bounds of its group.");
+}
+
 static void check_leaf(TreeCheck *check, LeafId id) {
     const TreeNode *leaf = check->leaf.nodes[LEAVES];
     uint32 lines = block_lines(check->model->fine.length);
@@ -81,6 +94,7 @@ static void check_leaf(TreeCheck *check, LeafId id) {
 
     host_check_interrupts();
     decode_leaf(&check->leaf, id);
+    check_within_group(check);
     check_primary_rows(check, leaf->rows, leaf->radius);
     require(check->segment, leaf->children.count == 0 || leaf->children.count >= leaf->rows.count,
             "A leaf lacks some of its sign codes.");

@@ -11,8 +11,7 @@ typedef struct EntryHeader {
     uint16 width;
 } EntryHeader;
 
-/* Added to the header's offset number if the entry's size follows, in 32 bits. Format 1 has none.
- */
+/* Set in the header's offset number if the entry's size follows, in 32 bits. Not in format 1. */
 #define SIZED_ENTRY 0x8000
 
 /* The tail's entries of one width, in backend memory. */
