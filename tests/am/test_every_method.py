@@ -107,8 +107,8 @@ def test_large_build_of_spheres_keeps_to_its_memory_and_shows_progress(db, conne
 
 
 @for_each_method
-def test_vacuum_of_half_the_rows_writes_less_than_a_build(start_faulty_server, subject):
-    db = start_faulty_server().session()
+def test_vacuum_of_half_the_rows_writes_less_than_a_build(connect_faulty, subject):
+    db = connect_faulty()
     faults.install(db)
     items = Items(db, subject).load()
     build = faults.count_events(db, Event.WRITE, items.create_index)

@@ -80,9 +80,7 @@ def write_unusual_indexes(db):
 @pytest.fixture(scope="module")
 def _written(_start_shared_server, extension_build, _faulty_build):
     """Starting a server updates only its first database, so the indexes are in one called old."""
-    server = _start_shared_server(
-        build=released_build(extension_build), wal_consistency_checking="generic"
-    )
+    server = _start_shared_server(build=released_build(extension_build), shared_buffers="32MB")
     server.session().execute("CREATE DATABASE old")
     with server.connect("old") as db:
         db.execute("CREATE EXTENSION pgsieve CASCADE")
@@ -193,6 +191,7 @@ def test_conversion_survives_a_crash_and_a_standby_answers_throughout(old):
     db = index.use(old.connect())
     faults.install(db)
     log_size = server.log_size()
+    db.execute("SET wal_consistency_checking = generic")
     faults.arm(db, Event.WRITE, 25, Action.KILL)  # after the seal, among the new segment's pages
     with pytest.raises(psycopg.OperationalError):
         db.execute(COMPACT)
@@ -218,11 +217,11 @@ def test_released_library_refuses_an_index_once_it_is_changed(old, extension_bui
     restart_with(released_build(extension_build), old.server)
     try:
         db = old.connect()
-        untouched.assert_sound(db)
+        untouched.assert_whole(db)
         with pytest.raises(psycopg.errors.FeatureNotSupported, match="format version 2") as raised:
-            changed.assert_sound(db)
+            changed.assert_whole(db)
         assert "REINDEX" in raised.value.diag.message_hint
         db.execute("REINDEX INDEX items_idx")
-        changed.assert_sound(db)
+        changed.assert_whole(db)
     finally:
         restart_with(current, old.server)

@@ -81,18 +81,18 @@ def test_failed_write_is_an_error_and_the_index_still_verifies(start_faulty_serv
 
 @long_form
 @for_each_method
-def test_cancellation_at_any_page_leaves_a_sound_index(start_faulty_server, subject, run):
+def test_cancellation_at_any_page_leaves_a_sound_index(connect_faulty, subject, run):
     def is_cancellation(error):
         return isinstance(error, errors.QueryCanceled)
 
-    db = start_faulty_server().session()
+    db = connect_faulty()
     names = ["insert", "scan", *STATEMENTS]
     strike_everywhere(db, subject, run, Action.CANCEL, names, is_cancellation)
 
 
 @pytest.fixture
-def codes(start_faulty_server):
-    db = start_faulty_server().session()
+def codes(connect_faulty):
+    db = connect_faulty()
     faults.install(db)
     db.execute("CREATE TABLE t (code bit(2048)); CREATE INDEX t_idx ON t USING mih (code)")
     return db

@@ -31,14 +31,12 @@ for_each_method = for_subjects(ONE_FOR_EACH_METHOD)
 class Stage:
     """An index with a segment, a tail and dead rows in both, and three sessions around it."""
 
-    def __init__(self, server, subject, run):
+    def __init__(self, connect, subject, run):
         self.rng, self.run = run.rng, run
-        self.db = server.session()
+        self.db = connect()
         faults.install(self.db)
         self.workload = Workload(self.db, subject, run.rng)
-        self.first, self.second, self.third = (
-            self.workload.prepare(server.session()) for _ in range(3)
-        )
+        self.first, self.second, self.third = (self.workload.prepare(connect()) for _ in range(3))
 
     def reset(self):
         self.writer = self.workload.start(self.db, self.rng, ROWS)
@@ -82,8 +80,8 @@ class Stage:
 
 
 @pytest.fixture
-def stage(start_faulty_server, subject, run):
-    return Stage(start_faulty_server(), subject, run)
+def stage(connect_faulty, subject, run):
+    return Stage(connect_faulty, subject, run)
 
 
 @long_form
@@ -146,9 +144,8 @@ class TestSealBesideAMerge:
     IN_THE_MERGE = (Event.REWRITTEN_ROW, 400)  # the seal before it has 100 rows
 
     @pytest.fixture(autouse=True)
-    def sessions(self, start_faulty_server):
-        server = start_faulty_server()
-        self.db, self.first, self.second, self.third = (server.session() for _ in range(4))
+    def sessions(self, connect_faulty):
+        self.db, self.first, self.second, self.third = (connect_faulty() for _ in range(4))
         faults.install(self.db)
 
     def reset(self):
@@ -200,9 +197,8 @@ class TestSealBesideAMerge:
             run.counts["interleavings"] += 1
 
 
-def test_two_inserts_cannot_each_set_a_length(start_faulty_server):
-    server = start_faulty_server()
-    db, first, second = (server.session() for _ in range(3))
+def test_two_inserts_cannot_each_set_a_length(connect_faulty):
+    db, first, second = (connect_faulty() for _ in range(3))
     faults.install(db)
 
     def reset():
@@ -222,9 +218,8 @@ def test_two_inserts_cannot_each_set_a_length(start_faulty_server):
         assert value(db, "SELECT count(*) FROM t") == 1
 
 
-def test_new_tenant_of_a_dead_rows_slot_is_not_taken_for_the_old_length(start_faulty_server):
-    server = start_faulty_server()
-    db, first, second = (server.session() for _ in range(3))
+def test_new_tenant_of_a_dead_rows_slot_is_not_taken_for_the_old_length(connect_faulty):
+    db, first, second = (connect_faulty() for _ in range(3))
     faults.install(db)
 
     def reset():
@@ -264,8 +259,8 @@ def test_cursor_outlives_the_merges_of_its_own_session(db, subject, run, kind):
 
 
 @for_each_method
-def test_retired_pages_wait_for_an_old_snapshot_and_no_longer(start_server, subject, run):
-    db, reader = (server := start_server()).session(), server.session()
+def test_retired_pages_wait_for_an_old_snapshot_and_no_longer(db, connect, subject, run):
+    reader = connect()
     workload = Workload(db, subject, run.rng)
     writer = workload.start(db, run.rng, ROWS)
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import cache
 
 import psycopg
 import pytest
@@ -52,11 +53,11 @@ def test_a_table_and_a_standby_with_few_buffers_give_the_same_answers(start_serv
 class ColdItems:
     """An indexed table, on a server that counts how pages are read."""
 
-    def __init__(self, server, subject):
-        self.server, self.db = server, server.session()
-        self.items = indexed_items(self.db, subject)
-        faults.install(self.db)
-        self.db.execute("CREATE EXTENSION pg_buffercache; SET enable_seqscan = off")
+    def __init__(self, server, db, subject):
+        self.server, self.db = server, db
+        self.items = indexed_items(db, subject)
+        faults.install(db)
+        db.execute("CREATE EXTENSION pg_buffercache; SET enable_seqscan = off")
 
     def evict(self, *relations):
         for relation in relations:
@@ -75,9 +76,25 @@ class ColdItems:
         )
 
 
+@pytest.fixture(scope="module")
+def under_direct_io(_start_shared_server, _faulty_build):
+    """under_direct_io(subject) gives ColdItems that the tests share, since none changes them."""
+    server = _start_shared_server(build=_faulty_build, **DIRECT)
+
+    @cache
+    def cold_items(name):
+        server.session().execute(f'CREATE DATABASE "{name}"')
+        db = server.session(name)
+        db.execute("CREATE EXTENSION pgsieve CASCADE")
+        return ColdItems(server, db, next(s for s in ONE_FOR_EACH_METHOD if s.name == name))
+
+    yield lambda subject: cold_items(subject.name)
+    server.stop()
+
+
 @for_subjects(ONE_FOR_EACH_METHOD)
-def test_under_direct_io_a_search_reads_its_pages_together(start_faulty_server, subject):
-    cold = ColdItems(start_faulty_server(**DIRECT), subject)
+def test_under_direct_io_a_search_reads_its_pages_together(under_direct_io, subject):
+    cold = under_direct_io(subject)
     query = cold.items.nearest(limit="LIMIT 50")
 
     with settings(cold.db, effective_io_concurrency=0):
@@ -96,8 +113,8 @@ def test_under_direct_io_a_search_reads_its_pages_together(start_faulty_server, 
 
 
 @for_subjects([MIH_BIT, RBV])
-def test_heap_pages_are_read_together_but_not_far_past_the_limit(start_faulty_server, subject):
-    cold = ColdItems(start_faulty_server(**DIRECT), subject)
+def test_heap_pages_are_read_together_but_not_far_past_the_limit(under_direct_io, subject):
+    cold = under_direct_io(subject)
     query = f"SELECT id FROM items ORDER BY {subject.distance(cold.items.query())} LIMIT "
 
     assert cold.reads(query + "1", "items").read == 1
@@ -110,8 +127,8 @@ def test_heap_pages_are_read_together_but_not_far_past_the_limit(start_faulty_se
         assert cold.pinned_pages() == 1  # the executor's own, of the current row
 
 
-def test_a_search_cancelled_with_reads_in_progress_leaves_nothing_behind(start_faulty_server):
-    cold = ColdItems(start_faulty_server(**DIRECT), MIH_BIT)
+def test_a_search_cancelled_with_reads_in_progress_leaves_nothing_behind(under_direct_io):
+    cold = under_direct_io(MIH_BIT)
     query = cold.items.nearest(limit="LIMIT 50")
     cold.evict("items", "items_idx")
     reads = faults.count_events(cold.db, Event.READ_AHEAD, lambda: column(cold.db, query))
@@ -140,7 +157,7 @@ def drop_from_kernel_cache(path):
 
 @pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="cannot empty the kernel's cache")
 def test_the_kernel_is_advised_only_while_pages_come_from_a_disk(start_faulty_server):
-    cold = ColdItems(start_faulty_server(), MIH_BIT)
+    cold = ColdItems(server := start_faulty_server(), server.session(), MIH_BIT)
     query = cold.items.nearest(limit="LIMIT 100")
 
     # A pause of the backend looks like a wait, so one calm run is enough.
@@ -194,10 +211,8 @@ def test_planning_and_searching_keep_no_memory_for_each_page(db):
     assert 0 < large_planning <= small_planning + 1
 
 
-def test_neighbouring_pages_share_a_read(start_server):
-    db = start_server(**DIRECT).session()
-    if db.info.server_version < 180000:
-        pytest.skip("pg_stat_io counts reads apart from pages from PostgreSQL 18")
+def test_neighbouring_pages_share_a_read(under_direct_io):
+    db = under_direct_io(MIH_BIT).server.session()
 
     def reads_and_pages():
         db.execute("SELECT pg_stat_force_next_flush()")

@@ -118,9 +118,9 @@ class ServerUnderTest(Server, Connectable):
                     raise
         raise AssertionError("replay cancelled every new connection")
 
-    def session(self):
+    def session(self, database="postgres"):
         """A connection that is closed with the server."""
-        connection = self.connect()
+        connection = self.connect(database)
         self._cleanup.callback(connection.close)
         return connection
 

@@ -32,9 +32,12 @@ class StoredIndex:
     def change(self, db):
         self._writer.transaction(self.use(db))
 
-    def assert_sound(self, db, queries=8):
+    def assert_whole(self, db):
         verify(self.use(db), "items_idx")
         assert self._workload.rows_by_index(db) == self._writer.rows
+
+    def assert_sound(self, db, queries=8):
+        self.assert_whole(db)
         self._workload.queries(self._rng).check(db, queries)
 
 
