@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from tests.support import faults
 from tests.support.embeddings import Embeddings, clustered_vectors
+from tests.support.faults import Event
 from tests.support.queries import (
     assert_same_ranking,
     by_forced_index,
@@ -83,6 +85,21 @@ def test_merge_after_the_table_was_truncated_reads_no_page_past_its_end(db):
     assert value(db, pages) < before and index_state(db, "items_idx").dead_rows == 400
     assert notices_of(db, COMPACT) == []
     assert_exact(db, items)
+
+
+def test_vacuum_finishes_though_a_rows_toast_is_pruned_while_it_is_read(connect_faulty):
+    db, other, warnings = connect_faulty(), connect_faulty(), []
+    faults.install(db)
+    for nth in (500, 501):  # one falls between a row's page and its TOAST
+        indexed_items(db, 500, 600).load(0, 100)
+        toast = value(db, "SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'items'")
+        with faults.paused(
+            db, Event.UPKEEP_READ, nth, lambda: warnings.extend(notices_of(db, VACUUM))
+        ):
+            other.execute("DELETE FROM items")
+            other.execute(f"VACUUM (TRUNCATE off, INDEX_CLEANUP off) {toast}")
+        assert index_state(db, "items_idx")[:3] == (600, 1, 0)
+    assert warnings and all("missing chunk" in warning for warning in warnings)
 
 
 def index_expression(db, body):
