@@ -132,7 +132,7 @@ def test_vacuum_finishes_though_the_index_expression_fails(db, workers):
 @for_each_merge
 def test_merge_runs_the_index_expression_as_the_tables_owner(db, merge):
     index_expression(db, "IF id = 1 THEN RAISE WARNING 'as %', current_user; END IF")
-    db.execute("ALTER TABLE items OWNER TO pg_monitor")
+    db.execute("ALTER TABLE items OWNER TO pg_monitor; SET max_parallel_maintenance_workers = 0")
     assert notices_of(db, merge) == ["as pg_monitor"]
 
 
