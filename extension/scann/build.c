@@ -14,7 +14,7 @@
 #define LEAST_ROWS_FOR_TREE 1024
 
 /* ScaNN's h. */
-#define PARALLEL_WEIGHT 3
+#define PARALLEL_WEIGHT 2
 
 static void write_entries(const SegmentBuild *build) {
     ScannRoot root = {0};

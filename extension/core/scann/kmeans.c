@@ -86,9 +86,11 @@ static void move_centroids(Training *training, Lloyd *lloyd, const Entry *rows, 
 
     for (uint32_t i = 0; i < siblings->count; i++) {
         float *centroid = lloyd->sums + (size_t)i * length;
+        TreeNode *node = node_at(siblings->nodes, siblings->shape, i);
+        Cluster cluster = lloyd->clusters[i];
 
-        if (lloyd->clusters[i].rows > 0)
-            to_centroid(centroid, length, lloyd->clusters[i],
+        if (cluster.rows > 0)
+            to_centroid(centroid, length, cluster,
                         training->assigner.loss.parallel_weight);
         else if (count > 0)
             entry_decode(
@@ -96,8 +98,9 @@ static void move_centroids(Training *training, Lloyd *lloyd, const Entry *rows, 
                 lloyd->model->origin, centroid);
         else
             memcpy(centroid, lloyd->parent, length * sizeof(float));
-        set_node(node_at(siblings->nodes, siblings->shape, i), siblings->shape, lloyd->model,
-                 lloyd->parent, centroid);
+        set_node(node, siblings->shape, lloyd->model, lloyd->parent, centroid);
+        if (cluster.rows > 0)
+            node->looseness = (float)(cluster.squared_norms / cluster.rows) - node->squared_norm;
     }
     siblings_pack(siblings);
 }

@@ -4,24 +4,24 @@
 #include "core/scann/stopping_rule.h"
 
 /* A priority this much beyond the horizon, relatively, weighs as much as one unit of depth. */
-#define EXCESS_PER_DEPTH 0.3F
+#define EXCESS_PER_DEPTH 0.25F
 
 /* The best node's share keeps that ratio finite where a row equals the query. */
 #define BEST_NODE_SHARE 0.25F
 
-#define FOUND_DEPTH_WEIGHT 1.25F
+#define FOUND_DEPTH_WEIGHT 1.0F
 
 /* Among fewer than USUAL_LIMIT rows found, each that is lacking counts as deeper than usual. */
 #define LACKING_ROW_DEPTH 0.5F
 
 /* The shares of the miss rate that each level may use. The rest is left for unfamiliar queries. */
-#define GROUP_MISS_SHARE 0.15
-#define LEAF_MISS_SHARE 0.4
+#define GROUP_MISS_SHARE 0.25
+#define LEAF_MISS_SHARE 0.8
 
 /* The margin is at least this, plus so much for each factor of e by which misses are to be rarer.
  */
-#define LEAST_MARGIN (-2.0)
-#define LEAST_MARGIN_SLOPE 0.8
+#define LEAST_MARGIN 0.15
+#define LEAST_MARGIN_SLOPE 1.0
 
 /* If near neighbours need less than far ones by more than this, they are near duplicates. */
 #define MOST_MARGIN_DIFFERENCE 1.0

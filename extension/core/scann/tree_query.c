@@ -11,6 +11,9 @@
 /* The best of a leaf's rows lies about so many standard deviations nearer than their mean. */
 #define BEST_ROW_DEVIATIONS 2.3F
 
+/* A loose cluster's centroid is nearer to most queries than its rows are. */
+#define LOOSENESS_WEIGHT 0.5F
+
 TreeQuery tree_query_of(const Model *model, PartReader reader, const float *centered) {
     TreeQuery query = {model, reader, sq16_create(model->fine.length), .scale = 1,
                        host_alloc(model->counts[GROUPS] * sizeof(MeasuredGroup))};
@@ -104,7 +107,7 @@ static float priority_of(const TreeQuery *query, const Ranking *ranking, const T
         (ranking->limit < FLT_MAX && least_score(query, node, product) > ranking->limit))
         return INFINITY;
     return query->model->norms_matter ? long_row_score(query, node, product)
-                                      : squared_distance(query, node, product);
+                                      : squared_distance(query, node, product) + LOOSENESS_WEIGHT * node->looseness;
 }
 
 typedef struct NodeVisit {
