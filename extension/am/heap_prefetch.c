@@ -14,6 +14,8 @@
 #define NOTES (1U << 18)
 #define PAGES_AT_ONCE 16
 #define ROWS_AHEAD 3
+#define ROW_BYTES_AHEAD 96
+#define KEY_BYTES_AHEAD 768
 
 static Buffer notes[NOTES];
 
@@ -69,15 +71,24 @@ static pg_attribute_always_inline void prefetch_page(Relation heap, const ItemPo
     }
 }
 
-static pg_attribute_always_inline void prefetch_row(Relation heap, const ItemPointerData *tid) {
+static pg_attribute_always_inline void prefetch_row(Relation heap, const ItemPointerData *tid,
+                                                    int bytes) {
     Buffer buffer = *note_for(heap, tid);
 
     if (buffer != InvalidBuffer) {
         const char *row = BufferGetPage(buffer) + line_pointer(buffer, tid)->lp_off % BLCKSZ;
 
-        __builtin_prefetch(row);
-        __builtin_prefetch(row + 48);
+        bytes = Min(bytes, (int)line_pointer(buffer, tid)->lp_len);
+        for (int at = 0; at < bytes; at += 48)
+            __builtin_prefetch(row + at);
     }
+}
+
+void prefetch_heap_keys(Relation heap, const ItemPointerData *tids, int count) {
+    for (int i = 0; i < count; i++)
+        prefetch_page(heap, &tids[i]);
+    for (int i = 0; i < count; i++)
+        prefetch_row(heap, &tids[i], KEY_BYTES_AHEAD);
 }
 
 void prefetch_heap_rows(IndexScanDesc descriptor, const ItemPointerData *tids, int count,
@@ -89,5 +100,5 @@ void prefetch_heap_rows(IndexScanDesc descriptor, const ItemPointerData *tids, i
         for (int i = next + pages_ahead; i < Min(next + pages_ahead + PAGES_AT_ONCE, count); i++)
             prefetch_page(heap, &tids[i]);
     for (int i = next == 0 ? 0 : next + ROWS_AHEAD; i <= next + ROWS_AHEAD && i < count; i++)
-        prefetch_row(heap, &tids[i]);
+        prefetch_row(heap, &tids[i], ROW_BYTES_AHEAD);
 }

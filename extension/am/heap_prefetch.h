@@ -16,6 +16,9 @@ void read_heap_ahead(Relation heap, const ItemPointerData *tids, int count);
 /* Call before a row is fetched alone, so that a wait for it turns reading ahead on. */
 void sample_heap_read(Relation heap, const ItemPointerData *tid);
 
+/* Starts to bring these rows, whose keys are about to be read, into the CPU's cache. */
+void prefetch_heap_keys(Relation heap, const ItemPointerData *tids, int count);
+
 /* Call before the executor is given tids[next]. */
 void prefetch_heap_rows(IndexScanDesc descriptor, const ItemPointerData *tids, int count, int next);
 

@@ -15,6 +15,7 @@
 
 #include "am/query.h"
 #include "storage/subtransaction.h"
+#include "am/known_distances.h"
 
 /* A prime near 2^32 / phi: its multiples visit every block of a table once, well scattered. */
 #define BLOCK_STRIDE UINT64CONST(2654435761)
@@ -276,6 +277,8 @@ static bool guard_scans(PlanState *node, const ScanInfo *above) {
         info.index_quals = ((IndexScan *)node->plan)->indexqualorig;
         info.ordered = scan->iss_NumOrderByKeys > 0;
         guard_keys(&info, scan->iss_RuntimeKeys, scan->iss_NumRuntimeKeys);
+        if (info.ordered && is_pgsieve_index(info.index))
+            use_known_distances(scan);
     } else if (IsA(node, BitmapIndexScanState)) {
         BitmapIndexScanState *scan = (BitmapIndexScanState *)node;
 

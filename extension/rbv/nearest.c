@@ -21,7 +21,6 @@ struct Nearest {
     HeapDistances *heap;
     float *scratch;
 
-    Datum query;
     const float *point;
     Containment *among;
     RowQueue measured; /* rows whose exact distance is known */
@@ -58,7 +57,7 @@ Nearest *nearest_open(const SearchScope *scope) {
 }
 
 void nearest_start(Nearest *search, Datum query, Containment *among) {
-    search->query = query;
+    heap_distances_start(search->heap, query);
     search->point = vector_floats(vector_value(query));
     search->among = among;
     search->measured = (RowQueue){0};
@@ -169,8 +168,7 @@ void nearest_next(Nearest *search, Matches *matches) {
             return;
         }
         search->scope->work->rechecked++;
-        if (heap_distance(search->heap, &search->scope->parts[next.part], next.row, search->query,
-                          &next.key))
+        if (heap_distance(search->heap, &search->scope->parts[next.part], next.row, &next.key))
             row_queue_push(&search->measured, next);
     }
     if (search->measured.count > 0) {

@@ -11,19 +11,18 @@ typedef struct ScannSearcher {
     VectorSource source;
     HeapDistances *heap;
 
-    const SearchQuery *query;
+    bool has_conditions;
     VectorSearch *search;
 } ScannSearcher;
 
 static void expect_rows(void *context, const QueuedRow *rows, int count) {
-    read_queued_rows_ahead(((ScannSearcher *)context)->scope, rows, count);
+    expect_heap_distances(((ScannSearcher *)context)->heap, rows, count);
 }
 
 static bool true_distance(void *context, uint32 part, uint32 row, double *distance) {
     ScannSearcher *searcher = context;
 
-    return heap_distance(searcher->heap, &searcher->scope->parts[part], row,
-                         searcher->query->order_by.value, distance);
+    return heap_distance(searcher->heap, &searcher->scope->parts[part], row, distance);
 }
 
 void *scann_open_searcher(const SearchScope *scope) {
@@ -84,7 +83,8 @@ void scann_start_search(void *state, const SearchQuery *query) {
         .listed = query->listed ? locate_listed(scope, query->listed) : NULL,
     };
 
-    searcher->query = query;
+    searcher->has_conditions = query->condition_count > 0;
+    heap_distances_start(searcher->heap, center);
     searcher->search = vector_search_start(&searcher->source, &request);
 }
 
@@ -95,5 +95,5 @@ void scann_next_matches(void *state, Matches *matches) {
     while (matches->count < matches->wanted &&
            vector_search_next(searcher->search, matches->count > 0, &found))
         add_match(matches, found.part, found.row);
-    matches->recheck = searcher->query->condition_count > 0;
+    matches->recheck = searcher->has_conditions;
 }

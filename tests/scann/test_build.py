@@ -9,7 +9,7 @@ import psutil
 import psycopg
 import pytest
 
-from tests.support.embeddings import OPERATORS, Embeddings, clustered_vectors
+from tests.support.embeddings import Embeddings, clustered_vectors
 from tests.support.queries import column, settings, value, verify
 from tests.support.servers import wait_until
 
@@ -60,17 +60,24 @@ def test_pruning_kernels_and_workers_do_not_change_the_index(db, metric, spread)
     verify(db, "items_idx")
 
 
-@pytest.mark.parametrize("metric", OPERATORS)
-def test_anisotropic_loss_shapes_inner_product_and_cosine_indexes(db, metric):
-    items = Embeddings(db, clustered_vectors(np.random.default_rng(1), 4000, 32), metric).load()
+def test_anisotropic_loss_shapes_the_index(db):
+    items = Embeddings(db, clustered_vectors(np.random.default_rng(1), 4000, 32)).load()
     db.execute("SELECT pgsieve_kernel()")
-    plain = build(items, pgsieve__anisotropic_loss="off")
-    assert (plain.pages == build(items).pages) == (metric == "l2")
+    assert build(items, pgsieve__anisotropic_loss="off").pages != build(items).pages
+
+
+@pytest.mark.parametrize("dimensions", [384, 768, 1536])
+def test_index_takes_at_most_a_byte_a_dimension(db, dimensions):
+    """These rows spill into a second leaf, which makes the largest index. A file grows by up
+    to 64 pages at a time."""
+    vectors = clustered_vectors(np.random.default_rng(1), 9000, dimensions, spread=2)
+    Embeddings(db, vectors, type="halfvec").load().create_index()
+    assert value(db, "SELECT pg_relation_size('items_idx')") <= vectors.size + 64 * 8192
 
 
 @pytest.fixture
 def large_table(db):
-    """8-bit copies alone would take 96 MB, and the vectors four times that."""
+    """The entries alone would take 190 MB."""
     Embeddings(db, clustered_vectors(np.random.default_rng(1), 600, 400)).load()
     db.execute("ALTER TABLE items SET UNLOGGED")
     db.execute("""INSERT INTO items SELECT a.id, b.id, a.v + b.v FROM items a, items b

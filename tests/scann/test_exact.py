@@ -10,11 +10,13 @@ from tests.support.embeddings import OPERATORS, Embeddings, as_literal, clustere
 from tests.support.queries import (
     assert_same_ranking,
     assert_same_rows,
+    buffers_used,
     by_forced_index,
     by_index,
     by_seqscan,
     last_scan,
     sieve_scans,
+    value,
     verify,
 )
 
@@ -108,20 +110,20 @@ def test_answers_are_exact_whatever_the_vectors(db, metric, dimensions, distorti
 
 
 @for_metrics
-def test_exact_search_rescores_few_rows_in_many_dimensions(db, rng, metric):
-    vectors = clustered_vectors(rng, 10_010, 256, spread=1.3)
+def test_exact_search_reads_few_rows_of_the_table_in_many_dimensions(db, rng, metric):
+    vectors = clustered_vectors(rng, 10_010, 384, spread=1.3)
     items = Embeddings(db, vectors[10:], metric).load().create_index()
-    db.execute("SET pgsieve.recall = 1")
-    rescored = 0
+    db.execute("SET pgsieve.recall = 1; SET enable_seqscan = off")
+    table_pages = 0
     for query, order in zip(vectors, items.true_order(vectors[:10]), strict=False):
         assert [row[0] for row in by_forced_index(db, items.nearest(query))] == list(order[:10])
-        rescored += last_scan(db).rechecked / 10
-    assert rescored < {"l2": 2500, "ip": 3500, "cosine": 2500}[metric]
+        table_pages += (buffers_used(db, items.nearest(query)) - last_scan(db).pages) / 10
+    assert table_pages < 300
 
 
 def test_exact_search_reads_a_far_leaf_at_most_twice(db, rng):
     """The leaves overlap, so the nearest row opens far ones, which the later rows need again."""
-    vectors = clustered_vectors(rng, 6000, 16, spread=0.5)
+    vectors = clustered_vectors(rng, 6000, 64, spread=0.6)
     items = Embeddings(db, vectors[1:]).load().create_index()
     assert_same_ranking(db, items.nearest(vectors[0], ""), run=by_forced_index)
     by_forced_index(db, items.nearest(vectors[0], ""))
@@ -197,6 +199,26 @@ def test_cast_to_halfvec_is_indexed_and_close_calls_use_the_expression(db, rng):
     query = f"SELECT id, {distance} FROM items ORDER BY 2"
     assert len(assert_same_ranking(db, query, run=by_forced_index)) == 3000
     assert by_index(db, f"{query} LIMIT 3")[0][0] == 0
+
+
+def test_executor_reads_no_long_vector_that_the_search_has_read(db, rng):
+    vectors = rng.standard_normal((1502, 600), np.float32)
+    items = Embeddings(db, vectors[2:]).load().create_index()
+    own, other = items.distance(vectors[0]), items.distance(vectors[1])
+    db.execute("SET pgsieve.recall = 1")
+
+    def vectors_read(columns):
+        query = f"SELECT {own}, {columns} FROM items ORDER BY 1 LIMIT 10"
+        reads = """SELECT pg_stat_get_xact_numscans(indexrelid) FROM pg_index, pg_class c
+                   WHERE c.oid = 'items'::regclass AND indrelid = reltoastrelid"""
+        with db.transaction():
+            before = value(db, reads)
+            rows = by_forced_index(db, query)
+            count = value(db, reads) - before
+        assert rows == by_seqscan(db, query)
+        return count
+
+    assert vectors_read(f"{other} + 1") >= vectors_read(f"{own} + 1") + 8
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 from tests.support.embeddings import OPERATORS, Embeddings, as_literal, clustered_vectors
-from tests.support.queries import by_forced_index, by_index, index_state, last_scan, plan_nodes
+from tests.support.queries import (
+    buffers_used,
+    by_forced_index,
+    by_index,
+    index_state,
+    last_scan,
+    plan_nodes,
+    value,
+)
 
 TOLERANCE = 1.4
 QUERIES = 500
@@ -66,9 +74,7 @@ def test_recall_holds_for_any_limit_and_for_unlike_queries(db, metric):
 def test_recall_holds_for_awkward_distributions(db, metric, distort):
     vectors = distort(np.random.default_rng(5), np.vstack(make_data(12_000))).astype(np.float32)
     items = Embeddings(db, vectors[:-QUERIES], metric).load().create_index()
-    by_forced_index(db, items.nearest(vectors[-1]))
-    is_slow = last_scan(db).rechecked > 2000  # the 8-bit copies rule out few rows
-    assert_recall(items, vectors[-QUERIES:][: 20 if is_slow else None])
+    assert_recall(items, vectors[-QUERIES:])
 
 
 @pytest.mark.parametrize("metric", OPERATORS)
@@ -80,11 +86,70 @@ def test_rows_far_from_zero_are_still_searched_by_leaves(db, metric):
     assert last_scan(db).rechecked / 100 < 3000
 
 
-def test_rows_that_their_copies_cannot_tell_apart_are_left_to_a_sequential_scan(db):
+def with_one_long_row(factor):
+    return lambda rng, x: np.vstack([x[:7], x[7] * factor, x[8:]])
+
+
+def with_equal_rows(value):
+    def distort(rng, x):
+        x[:-QUERIES][rng.random(len(x) - QUERIES) < 0.4] = value(x)
+        x[-QUERIES::2] = value(x) + x[-QUERIES::2] / 4
+        return x
+
+    return distort
+
+
+def recall_and_work(db, vectors, metric):
+    """Recall goes by distance, since rows may tie. The work is the pages, the table's included."""
+    items = Embeddings(db, vectors[:-QUERIES], metric).load().create_index()
+    queries, found, buffers = vectors[-100:], 0, 0
+    for query, order in zip(queries, items.true_order(queries), strict=True):
+        tenth = value(
+            db,
+            f"SELECT {items.distance(query)} FROM (SELECT %s::vector) t (v)",
+            [as_literal(items.vectors[order[9]])],
+        )
+        found += sum(distance <= tenth for _, distance in by_index(db, items.nearest(query)))
+        buffers += buffers_used(db, items.nearest(query))
+    return found / (10 * len(queries)), buffers
+
+
+@pytest.mark.parametrize(
+    ("metric", "distortions"),
+    [
+        (
+            "ip",
+            [with_one_long_row(1e10), with_one_long_row(1e6), with_equal_rows(lambda x: x[0] * 2)],
+        ),
+        (
+            "l2",
+            [
+                lambda rng, x: x + 200 * x.std() * rng.standard_normal(x.shape[1]),
+                lambda rng, x: x + 1000 * x.std(),
+                with_one_long_row(1e10),
+                with_equal_rows(lambda x: x[0].copy()),
+                with_equal_rows(lambda x: 0),
+            ],
+        ),
+    ],
+)
+def test_odd_rows_and_shifts_cost_neither_recall_nor_work(db, metric, distortions):
+    clean = np.vstack(make_data(12_000, spread=1))
+    _, clean_work = recall_and_work(db, clean, metric)
+    for number, distort in enumerate(distortions):
+        vectors = distort(np.random.default_rng(5), clean.copy()).astype(np.float32)
+        recall, work = recall_and_work(db, vectors, metric)
+        assert recall >= 0.94, number
+        assert work <= 1.5 * clean_work, number
+
+
+def test_equal_rows_all_come_back_under_a_long_limit(db):
     vectors, _ = make_data(3000)
-    vectors += 300 * vectors.std() * np.random.default_rng(5).standard_normal(96, np.float32)
+    vectors[::2] = vectors[0]
     items = Embeddings(db, vectors).load().create_index()
-    assert "Seq Scan" in [node["Node Type"] for node in plan_nodes(db, items.nearest(vectors[0]))]
+    db.execute("DELETE FROM items WHERE id < 200")
+    rows = by_forced_index(db, items.nearest(vectors[0], "LIMIT 1400"))
+    assert sorted(row[0] for row in rows) == list(range(200, 3000, 2))
 
 
 def test_near_duplicates_do_not_make_the_calibration_careless(db):
@@ -144,7 +209,10 @@ def test_index_grown_from_empty_has_the_recall_at_once_and_the_speed_after_vacuu
         assert_recall(items, queries[:300], ks=(10,))
         return last_scan(db).candidates + 4 * last_scan(db).scanned
 
-    assert work_after("VACUUM items") < 1.5 * work_after("REINDEX INDEX items_idx")
+    db.execute("SET maintenance_work_mem = '16MB'")
+    merged = work_after("VACUUM items")
+    db.execute("RESET maintenance_work_mem")
+    assert merged < 1.3 * work_after("REINDEX INDEX items_idx")
 
 
 def test_recall_comes_from_the_index_option_unless_it_is_set(connect):

@@ -113,3 +113,8 @@ def index_state(db, index):
 
 def verify(db, index):
     db.execute("SELECT pgsieve_verify(%s)", [index])
+
+
+def buffers_used(db, query):
+    plan = value(db, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")[0]["Plan"]
+    return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]

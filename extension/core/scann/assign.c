@@ -164,9 +164,18 @@ static SIMD_CLONES(avx512, float, first_limit, (const float *bounds, size_t coun
     for (int i = 0; i < PANEL_WIDTH; i++)
         minima[i] = float_to_ordered(FLT_MAX);
     for (size_t at = 0; at < count; at += PANEL_WIDTH)
+#pragma GCC unroll 4
         for (int i = 0; i < PANEL_WIDTH; i++)
             minima[i] = LESSER(minima[i], float_to_ordered(bounds[at + i]));
+    if (rank == 1) {
+        found = INT32_MAX;
+#pragma GCC unroll 1
+        for (int i = 0; i < PANEL_WIDTH; i++)
+            found = LESSER(found, minima[i]);
+        return float_from_ordered(found);
+    }
     for (int other = 0; other < PANEL_WIDTH; other++)
+#pragma GCC unroll 4
         for (int i = 0; i < PANEL_WIDTH; i++)
             below[i] += minima[other] < minima[i];
     for (int i = 0; i < PANEL_WIDTH; i++) {
@@ -187,12 +196,27 @@ static void try_survivors(Contest *contest, float *bounds, size_t count, float l
     uint32_t found = panel_kernels()->find_at_most(bounds, count, limit, survivors);
     uint32_t family = 0, start = 0;
 
-    for (uint32_t i = 0; i < found; i++) {
-        while (survivors[i] - start >= contest->families[family].siblings.count)
-            start += panel_count(contest->families[family++].siblings.count) * PANEL_WIDTH;
-        if (bounds[survivors[i]] <= loss_to_beat(contest))
-            evaluate(contest, family, (Run){survivors[i] - start, 1});
-        bounds[survivors[i]] = INFINITY;
+    for (uint32_t first = 0; first < found; first += PANEL_WIDTH) {
+        uint32_t listed = LESSER(found - first, PANEL_WIDTH);
+        LeafId ids[PANEL_WIDTH];
+
+        for (uint32_t i = 0; i < listed; i++) {
+            const Siblings *siblings = &contest->families[family].siblings;
+
+            while (survivors[first + i] - start >= siblings->count) {
+                start += panel_count(siblings->count) * PANEL_WIDTH;
+                siblings = &contest->families[++family].siblings;
+            }
+            ids[i] = leaf_id(family, survivors[first + i] - start);
+            for (size_t at = 0; at < node_size(siblings->shape); at += 64)
+                __builtin_prefetch(
+                    (const char *)node_at(siblings->nodes, siblings->shape, place_of(ids[i])) + at);
+        }
+        for (uint32_t i = 0; i < listed; i++) {
+            if (bounds[survivors[first + i]] <= loss_to_beat(contest))
+                evaluate(contest, group_of(ids[i]), (Run){place_of(ids[i]), 1});
+            bounds[survivors[first + i]] = INFINITY;
+        }
     }
 }
 

@@ -8,6 +8,9 @@
 /* By bits: the step, in standard deviations, that gives a Gaussian the least error (Max, 1960). */
 static const float best_steps[] = {[4] = 0.3352F, [5] = 0.1881F, [6] = 0.1041F, [8] = 0.0308F};
 
+/* The processor's own prefetching starts afresh every 4 kB, which slows a long run of codes. */
+#define BYTES_AHEAD 2048
+
 /* Calls `body` with a constant for its last argument, so that its loops have constant shifts. */
 #define WITH_CONSTANT_BITS(bits, body, ...)                                                        \
     ((bits) == 4   ? body(__VA_ARGS__, 4)                                                          \
@@ -218,6 +221,9 @@ TARGET_AVX512 ALWAYS_INLINE void multiply_bytes(Sq16Vector vector, const uint8_t
 
     for (uint32_t i = 0; i < count; i++, codes += stride) {
         __m512i lanes = plane_lanes(&vector, codes, upper);
+
+        for (size_t at = 0; at < stride && count > 1; at += 64)
+            __builtin_prefetch(codes + at + BYTES_AHEAD);
 
         if (bits > upper)
             lanes = _mm512_add_epi32(

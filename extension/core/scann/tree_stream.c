@@ -25,6 +25,9 @@
 /* If one row in so many passes its bound, reading all of a leaf's rows is faster than picking. */
 #define WHOLE_LEAF_ONE_IN 3
 
+/* After so many such leaves in a row, the sign codes are tried for only one leaf in so many. */
+#define WHOLE_LEAVES_TO_GUESS 16
+
 /* Rows without sign codes. */
 typedef struct BareRows {
     Run rows;
@@ -58,6 +61,7 @@ struct TreeStream {
     uint32_t bare_count;
     BareRows *bare;
     RunList *candidates;
+    uint32_t whole_in_a_row; /* of the leaves that an exact stream has scanned */
 
     /* For an approximate stream. */
     float *group_depths;
@@ -113,8 +117,10 @@ static void finish_exactly(void *context, int leaf, ScannedLeaf scanned) {
     if (scanned.within * WHOLE_LEAF_ONE_IN >= stream->primary_rows[leaf].count) {
         batch_queue_drop_since(&stream->rows, scanned.before);
         run_list_add(stream->candidates, stream->primary_rows[leaf]);
+        stream->whole_in_a_row++;
         return;
     }
+    stream->whole_in_a_row = 0;
     least = batch_queue_least_since(&stream->rows, scanned.before);
     if (again != stream->ids[leaf] && least < INFINITY &&
         least - horizon > FAR_SHARE * fabsf(horizon)) {
@@ -143,6 +149,11 @@ static void open_leaves(TreeStream *stream, const LeafId *marked, uint32_t count
         if (node->children.count == 0) {
             add_bare_rows(stream,
                           (BareRows){node->rows, 0, least_score(query, node, product), true});
+            continue;
+        }
+        if (stream->whole_in_a_row >= WHOLE_LEAVES_TO_GUESS &&
+            (rank + i) % WHOLE_LEAVES_TO_GUESS != 0) {
+            run_list_add(stream->candidates, node->rows);
             continue;
         }
         stream->work->candidates += slots;
