@@ -26,6 +26,12 @@ class Cost:
         return f"{show_time(self.seconds)}, {self.pages:,.1f} pages read"
 
 
+def io_methods(session: Session) -> list[str]:
+    """The default, and io_uring if the server was built with it."""
+    offered = session.fetch("SELECT enumvals FROM pg_settings WHERE name = 'io_method'")[0][0]
+    return [method for method in ("worker", "io_uring") if method in offered]
+
+
 def pages_read(session: Session) -> float:
     session.db.execute("SELECT pg_stat_force_next_flush()")
     return session.fetch(

@@ -3,6 +3,8 @@
 It is used where it is installed in the PostgreSQL that PG_CONFIG names.
 """
 
+from functools import partial
+
 from bench.harness import Session
 from bench.tables import ItemTable
 
@@ -20,14 +22,14 @@ def installed_version(session: Session) -> str | None:
     return session.fetch(query)[0][0]
 
 
-def options(rows: int, quick: bool) -> str:
-    """For the cosine distance, on one thread. `quick` trades some search speed for build time."""
+def options(rows: int, quick: bool, spherical: bool) -> str:
+    """On one thread. `quick` trades some search speed for build time."""
     lines = [
         "residual_quantization = true",
         "build.pin = 2",
         "[build.internal]",
         f"lists = [{rows // 500 if rows < LARGE else round(6 * rows**0.5)}]",
-        "spherical_centroids = true",
+        f"spherical_centroids = {str(spherical).lower()}",
         "build_threads = 1",
         *(["kmeans_algorithm.hierarchical = {}", "sampling_factor = 64"] if quick else []),
     ]
@@ -41,9 +43,10 @@ def build_once(items: ItemTable, rows: int) -> dict[str, float]:
     with the better partition, and the quick build is timed too.
     """
     items.db.execute("CREATE EXTENSION IF NOT EXISTS vchord SCHEMA public")
+    tuned = partial(options, rows, spherical=items.kind.metric != "l2")
     if rows >= LARGE:
-        return {"VectorChord, quick": items.build_once("vchordrq", rows, options(rows, True))}
+        return {"VectorChord, quick": items.build_once("vchordrq", rows, tuned(True))}
     return {
-        "VectorChord": items.build_once("vchordrq", rows, options(rows, False)),
-        "VectorChord, quick": items.build_once("vchordrq", rows, options(rows, True), "quick"),
+        "VectorChord": items.build_once("vchordrq", rows, tuned(False)),
+        "VectorChord, quick": items.build_once("vchordrq", rows, tuned(True), "quick"),
     }

@@ -11,7 +11,7 @@ from bench.harness import Session
 from bench.tables import ANGLES, PRODUCTS, VECTORS, Found, ItemTable, K, Kind, recall
 
 TENANTS = 1000
-KINDS = {"text": PRODUCTS, "text768": ANGLES, "fashion": VECTORS, "sift": VECTORS}
+KINDS = {"text": PRODUCTS, "text768": ANGLES, "fashion": VECTORS, "sift": VECTORS, "wide": ANGLES}
 
 
 @dataclass(frozen=True)
