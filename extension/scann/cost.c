@@ -45,7 +45,7 @@ static double rescoring_ns(uint32 dimensions) {
 double scann_listed_ns(uint32 dimensions, double rows) {
     if (rows < FEWEST_LISTED_ROWS && dimensions < TOASTED_DIMENSIONS)
         return INFINITY;
-    return rows * (50 + 0.06 * dimensions);
+    return rows * (70 + 0.06 * dimensions);
 }
 
 static double matching_rows(const Part *part, const Calibration *calibration,

@@ -90,8 +90,7 @@ static void move_centroids(Training *training, Lloyd *lloyd, const Entry *rows, 
         Cluster cluster = lloyd->clusters[i];
 
         if (cluster.rows > 0)
-            to_centroid(centroid, length, cluster,
-                        training->assigner.loss.parallel_weight);
+            to_centroid(centroid, length, cluster, training->assigner.loss.parallel_weight);
         else if (count > 0)
             entry_decode(
                 entry_at(rows, length, is_first ? i : random_below(&training->seed, count)), length,

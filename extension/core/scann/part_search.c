@@ -49,7 +49,8 @@ PartSearch *part_search_start(SharedSearch *shared, const VectorPart *part, uint
         search->stream =
             tree_stream_create(&search->tree, request->miss_rate, request->radius, shared->work);
     else
-        measure_groups(&search->tree, NULL);
+        measure_for_rows(&search->tree,
+                         request->listed ? request->listed[number].count : part->rows);
     return search;
 }
 

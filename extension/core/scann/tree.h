@@ -27,7 +27,7 @@ typedef struct TreeNode {
     float step;
     float squared_norm; /* of the centroid less the origin */
     float norm;         /* of the centroid itself */
-    float looseness; /* by how much its rows' mean squared_norm exceeds that */
+    float looseness;    /* by how much its rows' mean squared_norm exceeds that */
     float radius;       /* around its primary rows */
     float largest_norm;
     float largest_error; /* of the entries from which its sign codes were made */

@@ -8,6 +8,9 @@
 
 #define PIECE_NODES 64
 
+/* Measuring so many leaves in a row takes as long as looking one up. */
+#define LEAVES_PER_LOOK_UP 12
+
 /* The best of a leaf's rows lies about so many standard deviations nearer than their mean. */
 #define BEST_ROW_DEVIATIONS 2.3F
 
@@ -106,8 +109,9 @@ static float priority_of(const TreeQuery *query, const Ranking *ranking, const T
     if ((node->rows.count == 0 && node->children.count == 0) ||
         (ranking->limit < FLT_MAX && least_score(query, node, product) > ranking->limit))
         return INFINITY;
-    return query->model->norms_matter ? long_row_score(query, node, product)
-                                      : squared_distance(query, node, product) + LOOSENESS_WEIGHT * node->looseness;
+    return query->model->norms_matter
+               ? long_row_score(query, node, product)
+               : squared_distance(query, node, product) + LOOSENESS_WEIGHT * node->looseness;
 }
 
 typedef struct NodeVisit {
@@ -174,7 +178,8 @@ static void visit_leaves(void *context, int run, uint32_t first, uint32_t count,
         node_products(&visit->query->copy, shape, nodes, piece.count, products);
         for (uint32_t i = 0; i < piece.count; i++)
             products[i] += group->product;
-        queue_nodes(visit, shape, nodes, piece, products);
+        if (visit->ranking != NULL)
+            queue_nodes(visit, shape, nodes, piece, products);
     }
 }
 
@@ -192,6 +197,19 @@ void open_groups(TreeQuery *query, const uint32_t *groups, uint32_t count, const
         query->reader.read(query->reader.part, ARRAY_LEAVES, runs, (int)batch, visit_leaves,
                            &(NodeVisit){query, ranking, groups + done});
     }
+}
+
+void measure_for_rows(TreeQuery *query, uint32_t rows) {
+    const uint32_t *counts = query->model->counts;
+    uint32_t *groups;
+
+    measure_groups(query, NULL);
+    if ((uint64_t)rows * LEAVES_PER_LOOK_UP < counts[LEAVES])
+        return;
+    groups = host_alloc(counts[GROUPS] * sizeof(uint32_t));
+    for (uint32_t group = 0; group < counts[GROUPS]; group++)
+        groups[group] = group;
+    open_groups(query, groups, counts[GROUPS], NULL);
 }
 
 static Run leaf_run(const TreeQuery *query, LeafId leaf) {

@@ -67,6 +67,9 @@ void measure_groups(TreeQuery *query, const Ranking *ranking);
 /* Queues the leaves of these groups by their ids. */
 void open_groups(TreeQuery *query, const uint32_t *groups, uint32_t count, const Ranking *ranking);
 
+/* In place of those two, where no node is to be ranked and so many rows will be rescored. */
+void measure_for_rows(TreeQuery *query, uint32_t rows);
+
 #define NODES_AT_ONCE 256
 
 /* Copies all but the codes of up to NODES_AT_ONCE leaves, of open groups. */

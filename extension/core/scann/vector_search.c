@@ -16,6 +16,7 @@
 /* An exact round reads its best rows from the table whenever it has rescored so many for each. */
 #define RESCORED_PER_RESOLVED 100
 
+#define OVERLAPS_PER_MISS 10
 #define MOST_EXPECTED 64
 
 struct VectorSearch {
@@ -134,11 +135,12 @@ static void run_round(VectorSearch *search) {
     search->cleared = cleared;
 }
 
-/* After n rows, overtaking n * miss_rate others stays within the permitted misses. */
+/* A row seldom overtakes those that its range overlaps, so after many rows it may overlap some. */
 static bool is_close_call(const VectorSearch *search) {
     const RowQueue *waiting = &search->shared.shortlist.waiting;
     const QueuedRow *first = &waiting->items[0];
-    size_t passable = (size_t)(search->shared.request.miss_rate * (double)search->emitted);
+    double beyond_usual = GREATER((double)search->emitted - USUAL_LIMIT, 0);
+    size_t passable = (size_t)(OVERLAPS_PER_MISS * search->shared.request.miss_rate * beyond_usual);
 
     return !is_resolved(*first) &&
            (isinf(first->upper) || first->upper > search->cleared ||
