@@ -1,20 +1,17 @@
 /*
- * build.c: writing a scann segment: train a tree, encode every row, then sort the codes by leaf.
+ * build.c: writing a scann segment: train a tree or keep one, encode every row, then sort the codes
+ * by leaf.
  */
 #include "scann/scann.h"
 
 #include "utils/memutils.h"
 
 #include "core/scann/calibration.h"
-#include "core/scann/placement.h"
+#include "scann/kept.h"
 #include "scann/train.h"
-#include "storage/permutation.h"
 
 /* Comparing the query with so few entries is about as fast as finding the right leaves. */
 #define LEAST_ROWS_FOR_TREE 1024
-
-/* ScaNN's h. */
-#define PARALLEL_WEIGHT 2
 
 static void write_entries(const SegmentBuild *build) {
     ScannRoot root = {0};
@@ -45,7 +42,8 @@ typedef struct TreeBuild {
     const SegmentBuild *build;
     ScannRoot *root;
     Draft draft;
-    GroundTruth *truth;
+    GroundTruth *truth; /* for a new tree */
+    KeptRows *kept;     /* or for one that is kept */
     Spool *coded;
     Placement placement;
     bool tids_in_order;
@@ -64,8 +62,9 @@ static void take_codes(void *context, const AssignedRows *rows) {
         const CodedRow *coded = coded_row_at(draft->model, rows->results, i);
 
         count_row(draft, coded);
-        ground_truth_observe(tree->truth, rows->numbers[i],
-                             entry_at(rows->entries, draft->length, i), coded);
+        if (tree->truth != NULL)
+            ground_truth_observe(tree->truth, rows->numbers[i],
+                                 entry_at(rows->entries, draft->length, i), coded);
         spool_add(tree->coded, &rows->tids[i], coded);
     }
     tree->tids_in_order =
@@ -73,23 +72,40 @@ static void take_codes(void *context, const AssignedRows *rows) {
     build_progress(tree->build, PHASE_WRITING, spool_count(tree->coded), draft->header->plan.rows);
 }
 
-/* Writes the nodes, and leaves the model, the coded rows and their places. Frees all else. */
-static void train_and_encode(TreeBuild *tree) {
+/* A later merge may keep a tree whose rows are precise and ordinary, and whose recall is known. */
+static void finish_new_tree(const TreeBuild *tree) {
+    Model *model = tree->draft.model;
+
+    calibrate(&tree->draft, tree->truth);
+    if (!tree->build->has_losses && tree->draft.header->clumps == 0 && model->calibration.is_valid)
+        model->history.trained_rows = tree->build->rows;
+}
+
+static DraftPlan plan_tree(const SegmentBuild *build) {
+    if (build->base != NULL)
+        return plan_kept_tree(build->base, spool_count(build->entries));
+    return plan_draft(padded_length(build->width), metric_of(operator_class_of(build->index)),
+                      scann_loss(), build->rows, build->memory_bytes);
+}
+
+/* Writes the nodes, and leaves the model, the coded and kept rows and their places. Frees all else.
+ */
+static void encode_entries(TreeBuild *tree) {
     const SegmentBuild *build = tree->build;
     MemoryContext scratch =
         AllocSetContextCreate(CurrentMemoryContext, "scann training", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(scratch);
-    DraftPlan plan =
-        plan_draft(padded_length(build->width), metric_of(operator_class_of(build->index)),
-                   (Loss){anisotropic_loss ? PARALLEL_WEIGHT : 1, bound_pruning},
-                   spool_count(build->entries), build->memory_bytes);
+    DraftPlan plan = plan_tree(build);
     ParallelAssign *assign = parallel_assign_start(build, &plan);
-    Trained trained = train_tree(build, assign);
-    const Model *model = trained.training.draft.model;
+    Trained trained = build->base == NULL ? train_tree(build, assign) : (Trained){0};
+    const Model *model;
 
-    tree->draft = trained.training.draft;
+    tree->draft = shared_draft(assign);
     tree->truth = trained.truth;
+    model = tree->draft.model;
     MemoryContextSwitchTo(outer);
+    if (build->base != NULL)
+        tree->kept = load_kept_tree(build->base, &tree->draft);
     tree->coded =
         spool_create(coded_row_size(model->fine, model->leaves_per_row), build->memory_bytes / 5);
     MemoryContextSwitchTo(scratch);
@@ -102,33 +118,29 @@ static void train_and_encode(TreeBuild *tree) {
             array_write(build->writer, node_size(node_shape(level, plan.length)),
                         model->counts[level], tree->draft.nodes[level]);
     MemoryContextSwitchTo(scratch);
-    calibrate(&tree->draft, tree->truth);
+    if (build->base == NULL)
+        finish_new_tree(tree);
     memcpy(tree->root->model, model, model_size(plan.length));
     parallel_assign_end(assign, &trained.training.assigner, trained.seconds);
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(scratch);
 }
 
-/* Each is written alone, so that its pages follow each other in the file. */
-typedef struct SortedCodes {
-    Permutation *tids;
-    Permutation *fine;
-    Permutation *signs;
-} SortedCodes;
-
+/* The arrays are then written one at a time, so that each one's pages follow each other. */
 static SortedCodes sort_by_leaf(TreeBuild *tree) {
     const SegmentBuild *build = tree->build;
     const Model *model = model_of(tree);
-    uint32 rows = spool_count(tree->coded);
     size_t memory = build->memory_bytes;
     SortedCodes sorted = {
-        permutation_create(sizeof(ItemPointerData), rows, memory / 32),
-        permutation_create(fine_size(model->fine), rows, Min(memory / 4, MOST_SORT_BYTES)),
+        permutation_create(sizeof(ItemPointerData), build->rows, memory / 32),
+        permutation_create(fine_size(model->fine), build->rows, Min(memory / 4, MOST_SORT_BYTES)),
         permutation_create(sign_code_size(model->fine.length), tree->placement.slots,
-                           Min(memory / 6, MOST_SORT_BYTES))};
-    TidMapWriter *map = tid_map_begin(build, tree->tids_in_order, memory / 6);
+                           Min(memory / 6, MOST_SORT_BYTES)),
+        tid_map_begin(build, tree->tids_in_order && tree->kept == NULL, memory / 6)};
     EntryBatch batch;
 
+    if (tree->kept != NULL)
+        place_kept_rows(tree->kept, &tree->placement, &sorted);
     for (uint32 number = 0; spool_read(tree->coded, number, &batch); number++)
         for (uint32 i = 0; i < batch.count; i++) {
             CodedRow *coded = coded_row_at(model, batch.entries, i);
@@ -137,10 +149,10 @@ static SortedCodes sort_by_leaf(TreeBuild *tree) {
             permutation_put(sorted.tids, &row, &batch.tids[i], 1);
             permutation_put(sorted.fine, &row, coded_fine(model, coded), 1);
             permutation_put(sorted.signs, slots, coded_signs(model, coded, 0), coded->slots);
-            tid_map_add(map, &batch.tids[i], row);
+            tid_map_add(sorted.tid_map, &batch.tids[i], row);
         }
     spool_destroy(tree->coded);
-    tree->root->tid_map = tid_map_end(map);
+    tree->root->tid_map = tid_map_end(sorted.tid_map);
     return sorted;
 }
 
@@ -181,7 +193,7 @@ static void write_tree(const SegmentBuild *build) {
     ArrayWriter *rows;
     const char *records;
 
-    train_and_encode(&tree);
+    encode_entries(&tree);
     sorted = sort_by_leaf(&tree);
 
     for (uint32 count; (count = permutation_next(sorted.tids, &records)) > 0;)
@@ -189,7 +201,7 @@ static void write_tree(const SegmentBuild *build) {
     permutation_destroy(sorted.tids);
     write_blocks(&tree, sorted.signs);
     permutation_destroy(sorted.signs);
-    rows = array_begin(build->writer, fine_size(model_of(&tree)->fine), spool_count(build->entries),
+    rows = array_begin(build->writer, fine_size(model_of(&tree)->fine), build->rows,
                        &tree.root->arrays[ARRAY_ROWS]);
     for (uint32 count; (count = permutation_next(sorted.fine, &records)) > 0;)
         array_add(rows, records, count);
@@ -199,5 +211,5 @@ static void write_tree(const SegmentBuild *build) {
 }
 
 void scann_build(const SegmentBuild *build) {
-    (spool_count(build->entries) < LEAST_ROWS_FOR_TREE ? write_entries : write_tree)(build);
+    (build->rows < LEAST_ROWS_FOR_TREE ? write_entries : write_tree)(build);
 }

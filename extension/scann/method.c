@@ -17,7 +17,7 @@ static uint32 entry_checksum(const void *entry) {
     return ((const Entry *)entry)->checksum;
 }
 
-static const LossyFormat lossy = {entry_checksum, scann_reread};
+static const LossyFormat lossy = {entry_checksum, scann_reread, scann_can_extend};
 static const FormatUpgrade upgrade = {format1_entry_bytes, scann_upgrade_entry};
 
 static bool approximates(Relation index) {

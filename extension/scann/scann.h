@@ -6,6 +6,7 @@
 
 #include "am/method.h"
 #include "am/vectors.h"
+#include "core/scann/assign.h"
 #include "scann/tid_map.h"
 
 typedef struct ScannRoot {
@@ -52,6 +53,7 @@ void check_ball_center(const Argument *center, Oid key_type);
 void scann_build(const SegmentBuild *build);
 void scann_verify(const Segment *segment);
 void scann_read_entries(const Segment *segment, uint32 first, uint32 count, void *entries);
+bool scann_can_extend(const Segment *base, Spool *entries, size_t memory_bytes);
 void scann_upgrade_entry(const void *old_entry, uint32 dimensions, void *entry);
 bool scann_reread(const Segment *segment, Relation heap, EntryVisitor visit, void *context);
 
@@ -63,8 +65,8 @@ SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *p
                               const PlannedSearch *search);
 double scann_listed_ns(uint32 dimensions, double rows);
 
-extern bool bound_pruning;
-extern bool anisotropic_loss;
+/* As the settings for comparing builds have it. */
+Loss scann_loss(void);
 
 bytea *parse_scann_options(Datum options, bool validate);
 

@@ -11,13 +11,16 @@
 #define LEAST_RECALL 0.1
 #define RECALL_MEANING "The share of the true nearest rows that ORDER BY with LIMIT should find."
 
+/* ScaNN's h. */
+#define PARALLEL_WEIGHT 2
+
 typedef struct ScannOptions {
     int32 varlena_header;
     double recall;
 } ScannOptions;
 
-bool bound_pruning = true;
-bool anisotropic_loss = true;
+static bool bound_pruning = true;
+static bool anisotropic_loss = true;
 
 static double recall_setting = DEFAULT_RECALL;
 static bool recall_is_set;
@@ -63,6 +66,10 @@ bytea *parse_scann_options(Datum options, bool validate) {
         refuse_pgvector_options(options);
     return build_reloptions(options, validate, option_kind, sizeof(ScannOptions), fields,
                             lengthof(fields));
+}
+
+Loss scann_loss(void) {
+    return (Loss){anisotropic_loss ? PARALLEL_WEIGHT : 1, bound_pruning};
 }
 
 double wanted_recall(Relation index) {

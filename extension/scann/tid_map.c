@@ -36,7 +36,7 @@ struct TidMapWriter {
 
 TidMapWriter *tid_map_begin(const SegmentBuild *build, bool in_order, size_t memory_bytes) {
     TidMapWriter *writer = palloc0(sizeof(TidMapWriter));
-    uint32 count = spool_count(build->entries);
+    uint32 count = build->rows;
     TupleDesc columns;
 
     writer->tids = array_begin(build->writer, sizeof(ItemPointerData), count, &writer->map.tids);

@@ -89,8 +89,7 @@ static void check_within_group(TreeCheck *check) {
 static void check_leaf(TreeCheck *check, LeafId id) {
     const TreeNode *leaf = check->leaf.nodes[LEAVES];
     uint32 lines = block_lines(check->model->fine.length);
-    const BlockTrailer *trailer =
-        (BlockTrailer *)(check->block + (size_t)(lines - TRAILER_LINES) * LINE_BYTES);
+    const BlockTrailer *trailer = block_trailer(check->block, check->model->fine.length);
 
     host_check_interrupts();
     decode_leaf(&check->leaf, id);

@@ -20,7 +20,10 @@ typedef struct SegmentBuild {
     Relation index;
     Relation heap; /* set in CREATE INDEX and REINDEX only, where parallel workers may be used */
     uint32 width;
-    Spool *entries;      /* at least one; roughly in heap order */
+    Spool *entries;      /* roughly in heap order; at least one, unless there is a base */
+    const Segment *base; /* if set, its rows without a tombstone are the new segment's too */
+    uint32 rows;         /* of both */
+    bool has_losses;     /* some entries were read back from a lossy format's segments */
     size_t memory_bytes; /* the share of maintenance_work_mem that the spool leaves */
     SegmentWriter *writer;
 } SegmentBuild;
@@ -37,6 +40,9 @@ typedef struct LossyFormat {
      * be, so that losses do not add up. Returns false at once if the table cannot be read now.
      */
     bool (*reread)(const Segment *segment, Relation heap, EntryVisitor visit, void *context);
+
+    /* Whether `build` could add these entries to the segment, as its base, and do about as well. */
+    bool (*can_extend)(const Segment *base, Spool *entries, size_t memory_bytes);
 } LossyFormat;
 
 /* For a method whose entries and segments differ from those of format 1. */

@@ -25,6 +25,7 @@ typedef struct RowCopy {
     const View *view;
     const bool *segments; /* which to copy, or NULL for the tail */
     bool page_by_page;
+    bool may_extend;
     Relation heap; /* set if a lossy format may read its rows again */
     uint32 width;  /* of the segment that it is reading */
     IndexBulkDeleteCallback is_dead;
@@ -49,12 +50,35 @@ static void add_reread_row(void *context, ItemPointer tid, const void *entry) {
     rewrite_add(copy->rewrite, &(NewEntry){*tid, copy->width, entry});
 }
 
-static bool reread_rows(RowCopy *copy, const Part *part) {
-    const LossyFormat *lossy = copy->view->format->lossy;
+static bool is_lossy(const View *view, const Part *part) {
+    return view->format->lossy != NULL && part->width != NULL_WIDTH;
+}
+
+static void copy_segment_rows(RowCopy *copy, const Part *part) {
+    const View *view = copy->view;
 
     copy->width = part->width;
-    return copy->heap != NULL && lossy != NULL && part->width != NULL_WIDTH &&
-           lossy->reread(part->segment, copy->heap, add_reread_row, copy);
+    if (is_lossy(view, part)) {
+        if (copy->heap != NULL &&
+            view->format->lossy->reread(part->segment, copy->heap, add_reread_row, copy))
+            return;
+        rewrite_note_losses(copy->rewrite);
+    }
+    part_visit_rows(view, part, true, copy_row, copy);
+}
+
+/* The largest of the chosen segments, if the merge may extend one. */
+static const Part *find_base(const RowCopy *copy) {
+    const Part *base = NULL;
+
+    for (uint32 i = 0; i < copy->view->meta.segment_count && copy->may_extend; i++) {
+        const Part *part = &copy->view->parts[i];
+
+        if (copy->segments[i] && is_lossy(copy->view, part) &&
+            (base == NULL || part->rows > base->rows))
+            base = part;
+    }
+    return base;
 }
 
 static void copy_tail(void *argument) {
@@ -70,16 +94,19 @@ static void copy_tail(void *argument) {
 static void copy_chosen(void *argument) {
     RowCopy *copy = argument;
     const View *view = copy->view;
+    const Part *base = find_base(copy);
 
     for (uint32 i = 0; i < view->meta.segment_count; i++) {
         if (!copy->segments[i])
             continue;
         if (copy->page_by_page)
             rewrite_add_segment(copy->rewrite, view->parts[i].segment);
-        else if (!reread_rows(copy, &view->parts[i]))
-            part_visit_rows(view, &view->parts[i], true, copy_row, copy);
+        else if (&view->parts[i] != base)
+            copy_segment_rows(copy, &view->parts[i]);
         rewrite_replace_segment(copy->rewrite, view->parts[i].segment);
     }
+    if (base != NULL && !rewrite_extend(copy->rewrite, base->segment))
+        copy_segment_rows(copy, base);
     rewrite_build(copy->rewrite);
 }
 
@@ -116,6 +143,7 @@ static bool replace_segments(Maintenance *job, RowCopy *copy, FreeSpace *space) 
     for (uint32 i = 0; i < view->meta.segment_count; i++)
         view->parts[i].segment->ring = ring;
     space_use_ring(space, ring);
+    copy->may_extend = job->is_vacuum && !copy->page_by_page;
     copy->heap = job->may_read_table ? job->heap : NULL;
 
     maintenance_admit_inserts(job, view);

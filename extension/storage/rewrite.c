@@ -16,6 +16,7 @@ uint32 max_segment_rows = MAX_SEGMENT_ROWS;
 typedef struct PendingSegment {
     uint32 width;
     Spool *entries;
+    const Segment *base;
 } PendingSegment;
 
 struct Rewrite {
@@ -34,6 +35,7 @@ struct Rewrite {
     TailInfo replaced_tail; /* with no rows if the tail stays */
     BlockNumber *unlinked;
     uint32 unlinked_count;
+    bool has_losses;
     bool is_built;
 };
 
@@ -80,18 +82,28 @@ static void build_tids_only(const SegmentBuild *build) {
         segment_add_tids(build->writer, batch.tids, batch.count);
 }
 
+static size_t build_memory(const PendingSegment *pending) {
+    size_t memory = maintenance_bytes();
+
+    return memory - Min(spool_memory(pending->entries), memory / 2);
+}
+
 static void build_segment(Rewrite *rewrite, PendingSegment *pending) {
     MemoryContext scratch =
         AllocSetContextCreate(rewrite->memory, "pgsieve segment build", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(scratch);
-    size_t memory = maintenance_bytes();
+    const Segment *base = pending->base;
+    uint32 rows = spool_count(pending->entries) + (base ? base->info.rows - base->info.dead : 0);
     SegmentBuild build = {
         .index = rewrite->index,
         .heap = rewrite->building_on,
         .width = pending->width,
         .entries = pending->entries,
-        .memory_bytes = memory - Min(spool_memory(pending->entries), memory / 2),
-        .writer = segment_begin(rewrite->space, pending->width, spool_count(pending->entries)),
+        .base = base,
+        .rows = rows,
+        .has_losses = rewrite->has_losses,
+        .memory_bytes = build_memory(pending),
+        .writer = segment_begin(rewrite->space, pending->width, rows),
     };
 
     check_segment_count(rewrite->index, rewrite->built_count + 1);
@@ -114,7 +126,7 @@ static PendingSegment *pending_of_width(Rewrite *rewrite, uint32 width) {
             return lfirst(cell);
 
     outer = MemoryContextSwitchTo(rewrite->memory);
-    pending = palloc(sizeof(PendingSegment));
+    pending = palloc0(sizeof(PendingSegment));
     pending->width = width;
     pending->entries = spool_create(entry_bytes(rewrite->format, width),
                                     maintenance_bytes() / (width == NULL_WIDTH ? 16 : 2));
@@ -131,6 +143,20 @@ void rewrite_add(Rewrite *rewrite, const NewEntry *entry) {
         build_segment(rewrite, pending);
         rewrite->pending = list_delete_ptr(rewrite->pending, pending);
     }
+}
+
+void rewrite_note_losses(Rewrite *rewrite) {
+    rewrite->has_losses = true;
+}
+
+bool rewrite_extend(Rewrite *rewrite, const Segment *segment) {
+    PendingSegment *pending = pending_of_width(rewrite, segment->info.width);
+
+    if (rewrite->format->lossy->can_extend(segment, pending->entries, build_memory(pending)))
+        pending->base = segment;
+    else if (spool_count(pending->entries) == 0)
+        rewrite->pending = list_delete_ptr(rewrite->pending, pending);
+    return pending->base != NULL;
 }
 
 void rewrite_add_segment(Rewrite *rewrite, const Segment *segment) {

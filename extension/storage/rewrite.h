@@ -27,6 +27,15 @@ void rewrite_add(Rewrite *rewrite, const NewEntry *entry);
 /* Adds a copy of a whole segment, tombstones included. */
 void rewrite_add_segment(Rewrite *rewrite, const Segment *segment);
 
+/* Says that some of those entries were read back from a lossy format's segments. */
+void rewrite_note_losses(Rewrite *rewrite);
+
+/*
+ * After the last entry, offers a lossy format this segment to add them to. If it declines, the
+ * segment's rows are still to be added.
+ */
+bool rewrite_extend(Rewrite *rewrite, const Segment *segment);
+
 /* Has rewrite_publish unlink a segment, or the tail as the view saw it. */
 void rewrite_replace_segment(Rewrite *rewrite, const Segment *segment);
 void rewrite_replace_tail(Rewrite *rewrite, const TailInfo *tail);

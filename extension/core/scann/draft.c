@@ -111,6 +111,20 @@ Siblings draft_leaves(const Draft *draft, uint32_t group) {
                       panel_at(draft->panels[LEAVES], draft->length, draft->first_panels[group])};
 }
 
+void draft_resume(Draft *draft) {
+    uint32_t count = draft->header->trained_groups = draft->model->counts[GROUPS] - 1;
+    Siblings groups = draft_groups(draft);
+
+    siblings_pack(&groups);
+    for (uint32_t group = 0; group < count; group++) {
+        Siblings leaves = draft_leaves(draft, group);
+
+        host_check_interrupts();
+        draft->first_panels[group + 1] = draft->first_panels[group] + panel_count(leaves.count);
+        siblings_pack(&leaves);
+    }
+}
+
 void draft_centroid(const Draft *draft, LeafId leaf, float *centroid) {
     const TreeNode *nodes[LEVELS] = {draft_node(draft, GROUPS, group_of(leaf)),
                                      draft_node(draft, LEAVES, leaf_number(draft, leaf))};
@@ -129,7 +143,7 @@ uint32_t draft_untrained_group(const Draft *draft, const Entry *row, float sprea
             memcmp((const char *)row, entry_at(draft->clumps, draft->length, clump),
                    entry_size(draft->length)) == 0)
             return header->trained_groups + clump;
-    if (kind_by_error(row->error) != VECTOR_REGULAR || spread > header->outlier_distance)
+    if (kind_by_error(row->error) != VECTOR_REGULAR || spread > draft->model->outlier_distance)
         return header->trained_groups + header->clumps;
     return NO_GROUP;
 }

@@ -36,7 +36,6 @@ typedef struct DraftHeader {
     DraftPlan plan;
     uint32_t trained_groups;
     uint32_t clumps;
-    float outlier_distance; /* from the origin */
     uint32_t clump_checksums[MOST_CLUMPS];
 } DraftHeader;
 
@@ -62,6 +61,9 @@ static inline TreeNode *draft_node(const Draft *draft, Level level, size_t numbe
 static inline uint32_t leaf_number(const Draft *draft, LeafId leaf) {
     return draft_node(draft, GROUPS, group_of(leaf))->children.first + place_of(leaf);
 }
+
+/* Readies a draft that has been given a finished tree's model and nodes, with no clumps. */
+void draft_resume(Draft *draft);
 
 Siblings draft_groups(const Draft *draft);
 Siblings draft_leaves(const Draft *draft, uint32_t group);

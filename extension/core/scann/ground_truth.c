@@ -27,6 +27,7 @@ typedef struct Search {
 struct GroundTruth {
     Draft draft;
     uint32_t count;
+    uint32_t observed; /* of the queries */
     uint32_t *numbers;
     float *queries;
     float *squared_norms;
@@ -129,10 +130,14 @@ static void compare_waiting(GroundTruth *truth, Search *search) {
 
 void ground_truth_observe(GroundTruth *truth, uint32_t number, const Entry *row,
                           const CodedRow *coded) {
-    const Model *model = truth->draft.model;
+    Model *model = truth->draft.model;
     uint64_t lot = mix_bits(number + 1);
     float shift = 0;
 
+    if (truth->observed < truth->count && truth->numbers[truth->observed] == number) {
+        truth->observed++;
+        model->history.squared_residual += coded->distance * coded->distance / (float)truth->count;
+    }
     if (model->metric == METRIC_INNER_PRODUCT)
         shift = model->typical_norm * model->typical_norm - coded->norm * coded->norm;
     for (Subsample subsample = DENSE; subsample < SUBSAMPLES && coded->slots > 0; subsample++) {

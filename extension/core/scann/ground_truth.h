@@ -23,7 +23,7 @@ GroundTruth *ground_truth_create(const Draft *draft);
 /* Adds a held-out row as a query, if it is fit to be one. All come before ground_truth_observe. */
 void ground_truth_add_query(GroundTruth *truth, uint32_t number, const Entry *row);
 
-/* Show it every row once. */
+/* Show it every row once, in order. It notes the queries' own residuals in the model. */
 void ground_truth_observe(GroundTruth *truth, uint32_t number, const Entry *row,
                           const CodedRow *coded);
 

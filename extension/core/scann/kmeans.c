@@ -22,6 +22,7 @@ static const double round_shares[] = {0.25, 0.4, 0.6, 1};
 #define ROW_OVERHEAD_BYTES 16
 #define BLOCK_OVERHEAD 0.25
 #define PAGE_OVERHEAD 0.05
+#define USUAL_PAGE_BYTES 8128
 
 typedef struct Cluster {
     uint32_t rows;
@@ -177,14 +178,21 @@ static void add_untrained_group(Draft *draft, const Entry *row) {
     host_free(centroid);
 }
 
+/* A fine code's share of its page. */
+static double stored_size(CodeShape shape) {
+    size_t bytes = fine_size(shape), on_page = USUAL_PAGE_BYTES / bytes;
+
+    return fmax((double)bytes * (1 + PAGE_OVERHEAD),
+                on_page > 0 ? USUAL_PAGE_BYTES / (double)on_page : 0);
+}
+
 static CodeShape choose_fine_shape(uint32_t length, uint32_t leaves_per_row) {
     double slot_bytes = (double)block_lines(length) * LINE_BYTES / BLOCK_ROWS;
     double others = ROW_OVERHEAD_BYTES + slot_bytes * (leaves_per_row + BLOCK_OVERHEAD) +
                     (double)node_size(node_shape(LEAVES, length)) / LEAF_ROWS;
     CodeShape shape = {length, 8};
 
-    while (shape.bits > 4 && (double)fine_size(shape) * (1 + PAGE_OVERHEAD) + others >
-                                 GREATER(length, SMALL_ROW_BYTES))
+    while (shape.bits > 4 && stored_size(shape) + others > GREATER(length, SMALL_ROW_BYTES))
         shape.bits -= shape.bits == 8 ? 2 : 1;
     return shape;
 }

@@ -30,7 +30,7 @@ void count_row(const Draft *draft, const CodedRow *row) {
 static void cover_leaves(const Draft *draft, TreeNode *group, float *scratch) {
     CodeShape shape = node_shape(LEAVES, draft->length);
 
-    group->rows.first = draft_node(draft, LEAVES, group->children.first)->rows.first;
+    group->rows = (Run){draft_node(draft, LEAVES, group->children.first)->rows.first};
     for (uint32_t i = 0; i < group->children.count; i++) {
         const TreeNode *leaf = draft_node(draft, LEAVES, group->children.first + i);
 

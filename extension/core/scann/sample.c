@@ -133,14 +133,14 @@ static void measure_rows(Draft *draft, const Entry *sample, uint32_t count, floa
                           longest * longest - shortest * shortest >
                               UNEVEN_NORMS * model->typical_spread * model->typical_spread;
     if (spreads[usual] > 0)
-        draft->header->outlier_distance = OUTLIER_FACTOR * spreads[usual];
+        model->outlier_distance = OUTLIER_FACTOR * spreads[usual];
 }
 
 uint32_t describe_sample(Draft *draft, Entry *sample, uint32_t count) {
     float *scratch = floats_alloc(draft->length);
 
     draft->model->metric = draft->header->plan.metric;
-    draft->header->outlier_distance = INFINITY;
+    draft->model->outlier_distance = INFINITY;
     find_clumps(draft, sample, count);
     count = keep_trainable(draft, sample, count, scratch);
     measure_rows(draft, sample, LESSER(count, MEASURED_ROWS), scratch);

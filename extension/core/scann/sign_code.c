@@ -68,6 +68,18 @@ uint8_t *pack_block(SignCode *codes, uint32_t count, uint32_t length, uint8_t *b
     return block;
 }
 
+void unpack_slot(const uint8_t *block, uint32_t length, uint32_t slot, SignCode *code) {
+    const BlockTrailer *trailer = block_trailer(block, length);
+    size_t half = subspace_count(length) / 2;
+
+    for (size_t i = 0; i < half; i++)
+        code->signs[i] = fast_scan_code(block, slot, i) | fast_scan_code(block, slot, half + i)
+                                                              << 4;
+    code->row = trailer->rows[slot];
+    code->bias = trailer->biases[slot];
+    code->scale = trailer->scales[slot];
+}
+
 /* One step serves all tables, chosen so that entries fit a byte and their sums 16 bits. */
 SIMD_CLONES(avx512, SignTables, sign_tables_make, (const Sq16Vector *query), (query)) {
     size_t subspaces = subspace_count(query->length);

@@ -32,6 +32,10 @@ static inline uint32_t block_lines(uint32_t length) {
     return subspace_count(length) / SUBSPACE_STEP + TRAILER_LINES;
 }
 
+static inline const BlockTrailer *block_trailer(const uint8_t *block, uint32_t length) {
+    return (const BlockTrailer *)(block + (size_t)subspace_count(length) * SUBSPACE_BYTES);
+}
+
 /* A row in one leaf, on its way into a block. */
 typedef struct SignCode {
     uint32_t leaf;
@@ -55,6 +59,9 @@ void sign_encode(const float *row, const float *centroid, uint32_t length, SignC
 
 /* `codes` has room for BLOCK_ROWS, and those from `count` on are cleared. Returns `block`. */
 uint8_t *pack_block(SignCode *codes, uint32_t count, uint32_t length, uint8_t *block);
+
+/* Sets all but the leaf and the tilt. */
+void unpack_slot(const uint8_t *block, uint32_t length, uint32_t slot, SignCode *code);
 
 /* A code's sum of look-ups gives -2 <query, u> as step * sum + offset. */
 typedef struct SignTables {

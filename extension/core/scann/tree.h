@@ -112,6 +112,13 @@ typedef struct Calibration {
     float distances[SUBSAMPLES + 1];
 } Calibration;
 
+/* What a merge needs to know before it adds rows to a tree. */
+typedef struct History {
+    uint32_t trained_rows;  /* 0 if the tree is not to be kept */
+    uint32_t added_rows;    /* since then */
+    float squared_residual; /* the mean for rows that were held out of its training */
+} History;
+
 /* What a backend keeps of a tree. Its size does not depend on the rows. */
 typedef struct Model {
     CodeShape fine;
@@ -122,9 +129,11 @@ typedef struct Model {
     uint32_t norms_matter;   /* an inner product, and rows of unequal lengths */
     float typical_norm;
     float typical_spread; /* a row's distance from the origin */
-    Run outliers;         /* rows far from all others, and VECTOR_EXTREME ones */
+    float outlier_distance;
+    Run outliers; /* rows far from all others, and VECTOR_EXTREME ones */
     Run undefined;
     Calibration calibration;
+    History history;
     float origin[];
 } Model;
 
