@@ -121,14 +121,14 @@ def test_exact_search_reads_few_rows_of_the_table_in_many_dimensions(db, rng, me
     assert table_pages < 300
 
 
-def test_exact_search_reads_a_far_leaf_at_most_twice(db, rng):
-    """The leaves overlap, so the nearest row opens far ones, which the later rows need again."""
+def test_exact_search_of_all_rows_scans_each_leaf_once(db, rng):
+    """The leaves overlap, so the nearest row opens far ones, which the later rows need."""
     vectors = clustered_vectors(rng, 6000, 64, spread=0.6)
     items = Embeddings(db, vectors[1:]).load().create_index()
     assert_same_ranking(db, items.nearest(vectors[0], ""), run=by_forced_index)
     by_forced_index(db, items.nearest(vectors[0], ""))
     assert last_scan(db).rechecked == len(items.vectors)
-    assert len(items.vectors) < last_scan(db).candidates < 2 * len(items.vectors)
+    assert 0 < last_scan(db).candidates <= len(items.vectors)
 
 
 @for_metrics
@@ -202,7 +202,7 @@ def test_cast_to_halfvec_is_indexed_and_close_calls_use_the_expression(db, rng):
 
 
 def test_executor_reads_no_long_vector_that_the_search_has_read(db, rng):
-    vectors = rng.standard_normal((1502, 600), np.float32)
+    vectors = clustered_vectors(rng, 1502, 600)
     items = Embeddings(db, vectors[2:]).load().create_index()
     own, other = items.distance(vectors[0]), items.distance(vectors[1])
     db.execute("SET pgsieve.recall = 1")

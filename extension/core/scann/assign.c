@@ -129,13 +129,12 @@ static void offer(Contest *contest, Choice choice) {
     Choice *best = contest->best;
     uint32_t place = contest->count;
 
-    if (place < contest->keep)
-        contest->count++;
-    else if (!precedes(choice, best[--place]))
-        return;
     for (; place > 0 && precedes(choice, best[place - 1]); place--)
-        best[place] = best[place - 1];
-    best[place] = choice;
+        if (place < contest->keep)
+            best[place] = best[place - 1];
+    if (place < contest->keep)
+        best[place] = choice;
+    contest->count = LESSER(contest->count + 1, contest->keep);
 }
 
 /* For up to PANEL_WIDTH consecutive siblings. */
@@ -187,6 +186,7 @@ static SIMD_CLONES(avx512, float, first_limit, (const float *bounds, size_t coun
 }
 
 static float loss_to_beat(const Contest *contest) {
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): `keep` is at least 1. */
     return contest->count < contest->keep ? FLT_MAX : contest->best[contest->keep - 1].loss;
 }
 
@@ -205,6 +205,7 @@ static void try_survivors(Contest *contest, float *bounds, size_t count, float l
 
             while (survivors[first + i] - start >= siblings->count) {
                 start += panel_count(siblings->count) * PANEL_WIDTH;
+                /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): padding never survives. */
                 siblings = &contest->families[++family].siblings;
             }
             ids[i] = leaf_id(family, survivors[first + i] - start);

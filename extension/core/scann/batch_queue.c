@@ -47,14 +47,6 @@ SIMD_CLONES(avx512, void, batch_queue_add,
     }
 }
 
-float batch_queue_least_since(const BatchQueue *queue, QueueMark mark) {
-    float least = INFINITY;
-
-    for (uint32_t i = mark.used; i < queue->used; i++)
-        least = LESSER(least, queue->minima[i]);
-    return least;
-}
-
 void batch_queue_drop_since(BatchQueue *queue, QueueMark mark) {
     while (queue->used > mark.used)
         queue->minima[--queue->used] = INFINITY;

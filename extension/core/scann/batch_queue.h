@@ -85,7 +85,6 @@ static inline QueueMark batch_queue_mark(const BatchQueue *queue) {
 }
 
 /* Of the chunks added since the mark; infinite if there are none. */
-float batch_queue_least_since(const BatchQueue *queue, QueueMark mark);
 void batch_queue_drop_since(BatchQueue *queue, QueueMark mark);
 
 /* `value` as a finite float, rounded up. */

@@ -103,6 +103,7 @@ SIMD_CLONES(avx512, void, code_add,
 
     WITH_CONSTANT_BITS(shape.bits, unpack, code, shape.length, levels);
     for (size_t i = 0; i < shape.length; i++)
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): planes fill it. */
         sum[i] += step * ((float)levels[i] - middle);
 }
 

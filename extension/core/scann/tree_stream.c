@@ -15,13 +15,6 @@
 #define FIRST_CANDIDATES 24
 #define NEXT_NODES 16
 
-/*
- * An exact stream opens many leaves whose rows all prove far: beyond the horizon by this share of
- * it. To save memory such a leaf is queued again, once, under its best row's bound.
- */
-#define FAR_SHARE 0.75F
-#define CLOSED_AGAIN 0x80000000U /* added to the leaf's id */
-
 /* If one row in so many passes its bound, reading all of a leaf's rows is faster than picking. */
 #define WHOLE_LEAF_ONE_IN 3
 
@@ -111,8 +104,6 @@ static void finish_approximately(void *context, int leaf, ScannedLeaf scanned) {
 
 static void finish_exactly(void *context, int leaf, ScannedLeaf scanned) {
     TreeStream *stream = context;
-    float horizon = stream->scan.horizon, least;
-    LeafId again = stream->ids[leaf] | CLOSED_AGAIN;
 
     if (scanned.within * WHOLE_LEAF_ONE_IN >= stream->primary_rows[leaf].count) {
         batch_queue_drop_since(&stream->rows, scanned.before);
@@ -121,24 +112,15 @@ static void finish_exactly(void *context, int leaf, ScannedLeaf scanned) {
         return;
     }
     stream->whole_in_a_row = 0;
-    least = batch_queue_least_since(&stream->rows, scanned.before);
-    if (again != stream->ids[leaf] && least < INFINITY &&
-        least - horizon > FAR_SHARE * fabsf(horizon)) {
-        batch_queue_drop_since(&stream->rows, scanned.before);
-        batch_queue_add(&stream->orders[LEAVES].unsorted, &least, &again, 1, FLT_MAX);
-    }
 }
 
 /* For up to NODES_AT_ONCE leaves, of which the first has this rank. */
-static void open_leaves(TreeStream *stream, const LeafId *marked, uint32_t count, uint32_t rank) {
+static void open_leaves(TreeStream *stream, const LeafId *ids, uint32_t count, uint32_t rank) {
     const TreeQuery *query = stream->query;
-    LeafId ids[NODES_AT_ONCE];
     TreeNode *nodes = host_alloc(count * sizeof(TreeNode));
     OpenLeaf leaves[NODES_AT_ONCE];
     int scanned = 0;
 
-    for (uint32_t i = 0; i < count; i++)
-        ids[i] = marked[i] & ~CLOSED_AGAIN;
     read_leaves(query, ids, count, nodes);
     for (uint32_t i = 0; i < count; i++) {
         const TreeNode *node = &nodes[i];
@@ -157,7 +139,7 @@ static void open_leaves(TreeStream *stream, const LeafId *marked, uint32_t count
             continue;
         }
         stream->work->candidates += slots;
-        stream->ids[scanned] = marked[i];
+        stream->ids[scanned] = ids[i];
         stream->primary_rows[scanned] = node->rows;
         stream->leaf_depths[scanned] = stream->is_exact ? 0 : depth_of(rank + i);
         leaves[scanned++] =

@@ -21,11 +21,13 @@ typedef struct RunList {
 
 /* Joins the run to the last if they meet. */
 static inline void run_list_add(RunList *list, Run run) {
-    Run *last = list->count > 0 ? &list->runs[list->count - 1] : NULL;
+    if (list->count > 0) {
+        Run *last = &list->runs[list->count - 1];
 
-    if (last != NULL && last->first + last->count == run.first) {
-        last->count += run.count;
-        return;
+        if (last->first + last->count == run.first) {
+            last->count += run.count;
+            return;
+        }
     }
     if (list->count == list->room) {
         list->room = GREATER(2 * list->room, 128);
