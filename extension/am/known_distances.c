@@ -7,6 +7,7 @@
 #include "am/known_distances.h"
 
 #include "access/detoast.h"
+#include "access/skey.h"
 #include "executor/execExpr.h"
 #include "utils/memutils.h"
 
