@@ -81,7 +81,8 @@ bool query_allows_relaxing(const PlannerInfo *root) {
 
 /* A searcher goes by the most selective of the path's conditions. */
 static SearchEstimate estimate_path(PlannerInfo *root, const IndexPath *path, const View *view) {
-    PlannedSearch unconditional = {.ordered = path->indexorderbys != NIL, .arguments = 1};
+    PlannedSearch unconditional = {
+        .ordered = path->indexorderbys != NIL, .arguments = 1, .passing = 1};
     SearchEstimate best = {.matching_rows = INFINITY};
     ListCell *cell;
 

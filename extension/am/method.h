@@ -10,6 +10,7 @@
 #include "access/amapi.h"
 #include "access/relscan.h"
 
+#include "storage/row_filter.h"
 #include "storage/view.h"
 
 /* Strategy numbers. A method numbers its own conditions from STRATEGY_FIRST_OWN. */
@@ -50,6 +51,12 @@ typedef struct SearchQuery {
     int condition_count;
     Condition *conditions;
     const TidList *listed; /* if set, the query has no use for any other row */
+
+    /*
+     * NULL if no condition is on a filter column; otherwise one for each part of the scope. The
+     * scan drops the matches that do not pass, so a method heeds these only to be fast.
+     */
+    RowFilter *const *filters;
 } SearchQuery;
 
 typedef struct OperatorClass OperatorClass;
@@ -89,6 +96,7 @@ typedef struct PlannedSearch {
     bool radius_known;
     double radius;
     double arguments; /* the length of an ANY array, otherwise 1 */
+    double passing;   /* the share of rows that pass the conditions on filter columns, or 1 */
 } PlannedSearch;
 
 /* A method's guess for one part; times are nanoseconds on a current server. */
