@@ -26,6 +26,11 @@ BEGIN
 END
 $script$;
 
+CREATE FUNCTION pgsieve_end_scan(distance float8) RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION pgsieve_end_scan(float8)
+    IS 'false; ends an ordered scan that has gone past a bound on its distance';
+
 -- Renaming keeps the views, indexes and privileges that refer to a function.
 ALTER FUNCTION hamming_distance(bytea, bytea) RENAME TO pgsieve_hamming_distance;
 ALTER FUNCTION hamming_distance(int8, int8) RENAME TO pgsieve_hamming_distance;

@@ -38,7 +38,15 @@ void verify_index(Relation heap, Relation index);
 /* Infinite if the index should not rank listed rows. */
 Cost listed_rows_cost(Relation index, double rows);
 
+/*
+ * The pathkeys of an order in which the query needs only the first LIMIT + OFFSET rows of its FROM
+ * and WHERE, or NIL. Scans in that order may approximate.
+ */
+List *limited_order(const PlannerInfo *root);
+
 /* Whether the query is an ORDER BY with a LIMIT and nothing else that relies on the order. */
-bool query_allows_relaxing(const PlannerInfo *root);
+static inline bool query_allows_relaxing(const PlannerInfo *root) {
+    return !root->parse->hasWindowFuncs && limited_order(root) != NIL;
+}
 
 #endif

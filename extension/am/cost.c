@@ -69,16 +69,6 @@ static SearchEstimate estimate_search(const View *view, const PlannedSearch *sea
     return sum;
 }
 
-bool query_allows_relaxing(const PlannerInfo *root) {
-    const Query *query = root->parse;
-    const Node *limit = query->limitCount;
-
-    return limit != NULL && !(IsA(limit, Const) && ((Const *)limit)->constisnull) &&
-           query->limitOption != LIMIT_OPTION_WITH_TIES && root->sort_pathkeys != NIL &&
-           !query->hasAggs && !query->hasWindowFuncs && query->groupClause == NIL &&
-           query->distinctClause == NIL;
-}
-
 /* A searcher goes by the most selective of the path's conditions. */
 static SearchEstimate estimate_path(PlannerInfo *root, const IndexPath *path, const View *view) {
     PlannedSearch unconditional = {
@@ -88,7 +78,7 @@ static SearchEstimate estimate_path(PlannerInfo *root, const IndexPath *path, co
 
     /* Scans are relaxed last of all, when a path costed as exact might be gone already. */
     unconditional.relaxed =
-        unconditional.ordered && query_allows_relaxing(root) && index_approximates(view->index);
+        unconditional.ordered && limited_order(root) != NIL && index_approximates(view->index);
     if (path->indexclauses == NIL)
         return estimate_search(view, &unconditional);
     foreach (cell, get_quals_from_indexclauses(path->indexclauses)) {

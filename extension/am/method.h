@@ -46,6 +46,7 @@ typedef struct SearchQuery {
     Oid key_type; /* of the operator class */
     bool ordered;
     bool relaxed;   /* a nearer row may come late; every row must still come once */
+    bool nan_first; /* rows whose distance is NaN come before the nearest, not after the farthest */
     bool reads_all; /* a guess from the scan's earlier searches: no LIMIT will stop this one */
     Argument order_by;
     int condition_count;

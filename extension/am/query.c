@@ -79,6 +79,7 @@ int read_query(IndexScanDesc descriptor, const OperatorClass *operator_class, Se
 
     if (descriptor->numberOfOrderBys > 0 && !(descriptor->orderByData->sk_flags & SK_ISNULL)) {
         query->ordered = true;
+        query->nan_first = has_order_flag(descriptor, ORDER_NAN_FIRST);
         query->order_by = key_argument(descriptor->orderByData);
     }
     for (int i = 0; i < descriptor->numberOfKeys; i++) {

@@ -22,6 +22,17 @@ static inline bool has_lossy_keys(IndexScanDesc descriptor) {
     return descriptor->numberOfKeys > 0 && descriptor->keyData->sk_collation == LOSSY_KEY_COLLATION;
 }
 
+/*
+ * Flags that the planner puts in place of an ordering's collation, which no distance has. Without
+ * them NaN follows the numbers, and NULL comes last.
+ */
+#define ORDER_NULLS_FIRST 1
+#define ORDER_NAN_FIRST 2
+
+static inline bool has_order_flag(IndexScanDesc descriptor, Oid flag) {
+    return descriptor->numberOfOrderBys > 0 && (descriptor->orderByData->sk_collation & flag) != 0;
+}
+
 /* Returns the query's width, as OperatorClass.query_width. A NULL to order by is no ordering. */
 int read_query(IndexScanDesc descriptor, const OperatorClass *operator_class, SearchQuery *query);
 

@@ -28,6 +28,7 @@
 typedef enum ScanStage {
     STAGE_UNSTARTED,
     STAGE_OTHER_WIDTHS, /* rows that the operator will refuse, if they are visible */
+    STAGE_FIRST_NULLS,
     STAGE_SEARCH,
     STAGE_NULLS,
     STAGE_DONE
@@ -191,8 +192,9 @@ static bool list_rows(ScanOpaque *scan) {
     for (; scan->next_part < scan->view->part_count; scan->next_part++, scan->next_row = 0) {
         const Part *part = &scan->view->parts[scan->next_part];
         bool is_null = part->width == NULL_WIDTH;
-        bool wanted =
-            scan->stage == STAGE_NULLS ? is_null : !is_null && (int)part->width != scan->width;
+        bool wanted = scan->stage != STAGE_OTHER_WIDTHS
+                          ? is_null
+                          : !is_null && (int)part->width != scan->width;
 
         if (wanted && scan->next_row < part->rows) {
             scan->matches.count = (int)Min(part->rows - scan->next_row, MAX_MATCHES);
@@ -260,7 +262,9 @@ static bool search_rows(ScanOpaque *scan) {
 
 /* Takes one step, which may leave scan->matches empty. */
 static void advance(IndexScanDesc descriptor, ScanOpaque *scan) {
-    ScanStage after_search = scan->query.condition_count == 0 ? STAGE_NULLS : STAGE_DONE;
+    bool has_nulls = scan->query.condition_count == 0;
+    bool nulls_first = has_nulls && has_order_flag(descriptor, ORDER_NULLS_FIRST);
+    ScanStage after_search = has_nulls && !nulls_first ? STAGE_NULLS : STAGE_DONE;
 
     switch (scan->stage) {
     case STAGE_UNSTARTED:
@@ -268,6 +272,10 @@ static void advance(IndexScanDesc descriptor, ScanOpaque *scan) {
         break;
     case STAGE_OTHER_WIDTHS:
         if (!list_rows(scan))
+            enter_stage(scan, STAGE_FIRST_NULLS);
+        break;
+    case STAGE_FIRST_NULLS:
+        if (!nulls_first || !list_rows(scan))
             enter_stage(scan, start_search(descriptor, scan) ? STAGE_SEARCH : after_search);
         break;
     case STAGE_SEARCH:

@@ -33,12 +33,17 @@ CREATE FUNCTION pgsieve_compact(index regclass) RETURNS void
 COMMENT ON FUNCTION pgsieve_compact(regclass)
     IS 'merges the index into one segment, without blocking others';
 
--- What the planner puts into index conditions.
+-- What the planner puts into index conditions and filters.
 
 CREATE FUNCTION pgsieve_radius(bound float8, factor float8, addend float8) RETURNS float8
     AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION pgsieve_radius(float8, float8, float8)
     IS 'turns a bound on a similarity into a radius, rounding up';
+
+CREATE FUNCTION pgsieve_end_scan(distance float8) RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION pgsieve_end_scan(float8)
+    IS 'false; ends an ordered scan that has gone past a bound on its distance';
 
 CREATE FUNCTION pgsieve_relaxed(anyelement, text) RETURNS boolean
     AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE PARALLEL SAFE;

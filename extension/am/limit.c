@@ -1,0 +1,82 @@
+/*
+ * limit.c: whether a query needs only the first rows of some order. Costing asks this before the
+ * planner's hooks act on it.
+ */
+#include "am/callbacks.h"
+
+#include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
+#include "utils/fmgroids.h"
+
+#include "bridge/lists.h"
+
+/* The value of each of these depends only on the rows before it, and never falls. */
+static bool is_rank(const Node *node) {
+    Oid function = IsA(node, WindowFunc) ? ((const WindowFunc *)node)->winfnoid : InvalidOid;
+
+    return function == F_RANK_ || function == F_DENSE_RANK_ || function == F_ROW_NUMBER;
+}
+
+static bool has_only_ranks_over_one_window(const PlannerInfo *root) {
+    const WindowFuncLists *found = find_window_functions((Node *)root->processed_tlist,
+                                                         list_length(root->parse->windowClause));
+    int windows = 0;
+
+    foreach_ptr (WindowClause, window, root->parse->windowClause) {
+        List *functions = found->windowFuncs[window->winref];
+
+        foreach_ptr (Node, function, functions)
+            if (!is_rank(function) || window->partitionClause != NIL)
+                return false;
+        windows += functions != NIL;
+    }
+    return windows == 1;
+}
+
+static Node *expression_of(const PathKey *key) {
+    return (Node *)linitial_node(EquivalenceMember, key->pk_eclass->ec_members)->em_expr;
+}
+
+static bool is_rising_rank(const PathKey *key) {
+#if PG_VERSION_NUM >= 180000
+    return key->pk_cmptype == COMPARE_LT && is_rank(expression_of(key));
+#else
+    return key->pk_strategy == BTLessStrategyNumber && is_rank(expression_of(key));
+#endif
+}
+
+/* The window's order, with ties broken as the query breaks them. NIL if the two orders disagree. */
+static List *order_under_ranks(const PlannerInfo *root) {
+    List *order = list_copy(root->window_pathkeys);
+    int agreed = 0; /* so many of the window's keys have been met in the query's order */
+
+    if (order == NIL || !has_only_ranks_over_one_window(root))
+        return NIL;
+    foreach_ptr (PathKey, key, root->sort_pathkeys) {
+        if (agreed < list_length(order) && key == list_nth(order, agreed))
+            agreed++;
+        else if (is_rising_rank(key))
+            agreed = list_length(order);
+        else if (agreed < list_length(order) || contain_window_function(expression_of(key)))
+            return NIL;
+        else
+            agreed = list_length(order = list_append_unique_ptr(order, key));
+        if (key->pk_eclass->ec_has_volatile)
+            return NIL;
+    }
+    return order;
+}
+
+List *limited_order(const PlannerInfo *root) {
+    const Query *query = root->parse;
+    const Node *limit = query->limitCount;
+
+    if (limit == NULL || (IsA(limit, Const) && ((const Const *)limit)->constisnull) ||
+        query->limitOption == LIMIT_OPTION_WITH_TIES || root->sort_pathkeys == NIL ||
+        query->hasAggs || query->groupClause != NIL || query->groupingSets != NIL ||
+        root->hasHavingQual || query->distinctClause != NIL)
+        return NIL;
+    if (!query->hasWindowFuncs)
+        return root->sort_pathkeys;
+    return query->hasTargetSRFs ? NIL : order_under_ranks(root);
+}
