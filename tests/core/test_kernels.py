@@ -58,7 +58,7 @@ def build(tmp_path_factory):
     def intrinsics(toolchain):
         """Options that include them precompiled, since they take longer than most files."""
         folder = tmp_path_factory.mktemp("intrinsics")
-        headers = [*toolchain.prelude, EXTENSION / "core/common/simd.h"]
+        headers = [*toolchain.prelude, EXTENSION / "core/common/intrinsics.h"]
         (folder / "all.h").write_text("".join(f'#include "{header}"\n' for header in headers))
         compile_in(folder, toolchain, "-c", "all.h", "-o", "all.h.gch")
         return "-include", folder / "all.h"

@@ -47,19 +47,6 @@ ALWAYS_INLINE float float_from_ordered(int32_t ordered) {
     return (FloatBits){.bits = (uint32_t)flip_negative(ordered)}.value;
 }
 
-#ifdef SIMD_X86
-/* _mm512_dpbusd_epi32, around which GCC copies every sum of a loop to another register and back. */
-TARGET_AVX512 ALWAYS_INLINE __m512i add_byte_products(__m512i sums, __m512i unsigned_bytes,
-                                                      __m512i signed_bytes) {
-#ifdef SIMD_EMULATED
-    return _mm512_dpbusd_epi32(sums, unsigned_bytes, signed_bytes);
-#else
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
-    return sums;
-#endif
-}
-#endif
-
 float floats_dot(const float *a, const float *b, uint32_t length);
 float floats_squared_distance(const float *a, const float *b, uint32_t length);
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "core/common/host.h"
-#include "core/common/simd.h"
+#include "core/common/intrinsics.h"
 
 /* A CPU's own prefetcher stops at each 4 kB boundary, so long runs are prefetched by hand. */
 #define WORDS_AHEAD 128

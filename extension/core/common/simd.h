@@ -35,14 +35,12 @@ const char *simd_level_name(SimdLevel level);
 #define TARGET_AVX2
 #define TARGET_AVX512
 #elif defined(__x86_64__)
-#include <immintrin.h>
 #define SIMD_X86 1
 #define TARGET_AVX2 __attribute__((target("avx2,fma,f16c,popcnt,bmi,bmi2")))
 #define TARGET_AVX512                                                                              \
     __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vpopcntdq,avx512vnni,"         \
                           "avx2,fma,f16c,popcnt,bmi,bmi2")))
 #elif defined(__aarch64__)
-#include <arm_neon.h>
 #define SIMD_ARM 1
 #endif
 

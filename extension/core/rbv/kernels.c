@@ -8,6 +8,8 @@
 
 #include <string.h>
 
+#include "core/common/intrinsics.h"
+
 typedef union plain_bytes {
     uint64_t word;
     uint8_t bytes[sizeof(uint64_t)];

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "core/common/floats.h"
+#include "core/common/intrinsics.h"
 
 #define STEP 16
 #define ROUNDING_MARGIN 1e-4F /* covers a float32 sum of 16,000 squares, STEP at a time */

@@ -6,7 +6,7 @@
  */
 #include "core/scann/fast_scan.h"
 
-#include "core/common/simd.h"
+#include "core/common/intrinsics.h"
 
 static void scan_plain(const uint8_t *tables, const uint8_t *codes, size_t bytes, bool resume,
                        uint16_t *sums) {

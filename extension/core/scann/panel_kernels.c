@@ -9,6 +9,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/common/intrinsics.h"
+
 #define PANELS_AT_ONCE 64
 
 ALWAYS_INLINE int32_t load_four(const uint8_t *codes) {

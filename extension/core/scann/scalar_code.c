@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#include "core/common/intrinsics.h"
+
 /* By bits: the step, in standard deviations, that gives a Gaussian the least error (Max, 1960). */
 static const float best_steps[] = {[4] = 0.3352F, [5] = 0.1881F, [6] = 0.1041F, [8] = 0.0308F};
 
