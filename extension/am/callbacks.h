@@ -38,6 +38,14 @@ void verify_index(Relation heap, Relation index);
 /* Infinite if the index should not rank listed rows. */
 Cost listed_rows_cost(Relation index, double rows);
 
+static inline bool is_descending(const PathKey *key) {
+#if PG_VERSION_NUM >= 180000
+    return key->pk_cmptype == COMPARE_GT;
+#else
+    return key->pk_strategy == BTGreaterStrategyNumber;
+#endif
+}
+
 /*
  * The pathkeys of an order in which the query needs only the first LIMIT + OFFSET rows of its FROM
  * and WHERE, or NIL. Scans in that order may approximate.

@@ -92,16 +92,21 @@ static bool calls_strict_function(ExprState *state, ExprEvalStep *step) {
 #endif
 }
 
-/* A compiled projection never reads these steps, and computes its distances itself. */
-void use_known_distances(IndexScanState *scan) {
-    ExprState *state = scan->ss.ps.ps_ProjInfo ? &scan->ss.ps.ps_ProjInfo->pi_state : NULL;
-
-    current_search = 0;
+/* A compiled expression never reads these steps, and computes its distances itself. */
+static void replace_calls(ExprState *state, Oid distance) {
     for (int i = 0; state != NULL && i < state->steps_len; i++) {
         ExprEvalStep *step = &state->steps[i];
 
-        if (calls_strict_function(state, step) &&
-            step->d.func.finfo->fn_oid == scan->iss_OrderByKeys->sk_func.fn_oid)
+        if (calls_strict_function(state, step) && step->d.func.finfo->fn_oid == distance)
             step->d.func.fn_addr = distance_if_known;
     }
+}
+
+void use_known_distances(IndexScanState *scan) {
+    Oid distance = scan->iss_OrderByKeys->sk_func.fn_oid;
+
+    current_search = 0;
+    replace_calls(scan->ss.ps.qual, distance);
+    if (scan->ss.ps.ps_ProjInfo != NULL)
+        replace_calls(&scan->ss.ps.ps_ProjInfo->pi_state, distance);
 }

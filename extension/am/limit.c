@@ -37,14 +37,6 @@ static Node *expression_of(const PathKey *key) {
     return (Node *)linitial_node(EquivalenceMember, key->pk_eclass->ec_members)->em_expr;
 }
 
-static bool is_rising_rank(const PathKey *key) {
-#if PG_VERSION_NUM >= 180000
-    return key->pk_cmptype == COMPARE_LT && is_rank(expression_of(key));
-#else
-    return key->pk_strategy == BTLessStrategyNumber && is_rank(expression_of(key));
-#endif
-}
-
 /* The window's order, with ties broken as the query breaks them. NIL if the two orders disagree. */
 static List *order_under_ranks(const PlannerInfo *root) {
     List *order = list_copy(root->window_pathkeys);
@@ -55,7 +47,7 @@ static List *order_under_ranks(const PlannerInfo *root) {
     foreach_ptr (PathKey, key, root->sort_pathkeys) {
         if (agreed < list_length(order) && key == list_nth(order, agreed))
             agreed++;
-        else if (is_rising_rank(key))
+        else if (!is_descending(key) && is_rank(expression_of(key)))
             agreed = list_length(order);
         else if (agreed < list_length(order) || contain_window_function(expression_of(key)))
             return NIL;

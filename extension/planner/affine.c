@@ -18,7 +18,7 @@
 #define MOST_STEPS 8
 
 /* Sizes are limited so that no product of MOST_STEPS constants overflows. */
-static bool is_plain_constant(Expr *expression, double *value) {
+bool is_plain_constant(Expr *expression, double *value) {
     const Const *constant = (Const *)expression;
 
     if (!IsA(expression, Const) || constant->constisnull || constant->consttype != FLOAT8OID)
@@ -27,26 +27,34 @@ static bool is_plain_constant(Expr *expression, double *value) {
     return fabs(*value) > 1e-15 && fabs(*value) < 1e15;
 }
 
-/* Whether the expression is factor * operand + offset. */
-static bool match_step(Expr *expression, Expr **operand, double *factor, double *offset) {
-    const OpExpr *step = (OpExpr *)expression;
-    Oid function = IsA(expression, OpExpr) ? get_opcode(step->opno) : InvalidOid;
+static bool rounds_to_integer(Oid function) {
+    return function == F_INT2_FLOAT8 || function == F_INT4_FLOAT8 || function == F_INT8_FLOAT8;
+}
+
+static bool casts_integer(Oid function) {
+    return function == F_FLOAT8_INT2 || function == F_FLOAT8_INT4 || function == F_FLOAT8_INT8 ||
+           function == F_INT4_INT8 || function == F_INT8_INT4;
+}
+
+/* Whether the call gives factor * operand + offset, but for rounding. */
+static bool match_step(Call step, Expr **operand, double *factor, double *offset) {
+    Oid function = step.function;
     bool constant_first;
     double constant;
 
-    *factor = -1;
+    *factor = function == F_FLOAT8UM ? -1 : 1;
     *offset = 0;
-    if (function == F_FLOAT8UM) {
-        *operand = linitial(step->args);
+    if (function == F_FLOAT8UM || rounds_to_integer(function) || casts_integer(function)) {
+        *operand = linitial(step.arguments);
         return true;
     }
     if (function != F_FLOAT8PL && function != F_FLOAT8MI && function != F_FLOAT8MUL &&
         function != F_FLOAT8DIV)
         return false;
-    constant_first = is_plain_constant(linitial(step->args), &constant);
-    if (!constant_first && !is_plain_constant(lsecond(step->args), &constant))
+    constant_first = is_plain_constant(linitial(step.arguments), &constant);
+    if (!constant_first && !is_plain_constant(lsecond(step.arguments), &constant))
         return false;
-    *operand = list_nth(step->args, constant_first);
+    *operand = list_nth(step.arguments, constant_first);
     if (function == F_FLOAT8MUL || function == F_FLOAT8DIV) {
         *factor = function == F_FLOAT8MUL ? constant : 1 / constant;
         return function == F_FLOAT8MUL || !constant_first;
@@ -59,11 +67,17 @@ static bool match_step(Expr *expression, Expr **operand, double *factor, double 
 Affine match_affine(Expr *expression) {
     Affine affine = {.inner = expression, .factor = 1};
     double factor, offset;
+    Call step;
 
-    while (affine.steps < MOST_STEPS && match_step(affine.inner, &expression, &factor, &offset))
-        affine = (Affine){expression, affine.steps + 1, affine.factor / factor,
-                          (affine.offset - offset) / factor,
-                          (affine.magnitude + fabs(offset)) / fabs(factor)};
+    while (affine.steps < MOST_STEPS &&
+           match_step(step = as_call(affine.inner), &expression, &factor, &offset))
+        affine =
+            (Affine){expression,
+                     affine.steps + 1,
+                     affine.factor / factor,
+                     (affine.offset - offset) / factor,
+                     (affine.magnitude + fabs(offset)) / fabs(factor),
+                     affine.slack / fabs(factor) + (rounds_to_integer(step.function) ? 0.5 : 0)};
     return affine;
 }
 
@@ -73,14 +87,13 @@ static Const *make_float(double value) {
 }
 
 /* A radius that `inner` does not exceed while the expression is on the near side of `bound`. */
-Expr *affine_radius(PlannerInfo *root, const Affine *affine, Expr *bound, Oid extension_schema) {
+Expr *affine_radius(PlannerInfo *root, const Affine *affine, Expr *bound, Oid schema) {
     const Oid types[] = {FLOAT8OID, FLOAT8OID, FLOAT8OID};
-    Oid function =
-        GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("pgsieve_radius"),
-                        PointerGetDatum(buildoidvector(types, lengthof(types))),
-                        ObjectIdGetDatum(extension_schema));
-    List *arguments = list_make3(bound, make_float(affine->factor),
-                                 make_float(affine->offset + ROUNDING * affine->magnitude));
+    Oid function = GetSysCacheOid3(
+        PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("pgsieve_radius"),
+        PointerGetDatum(buildoidvector(types, lengthof(types))), ObjectIdGetDatum(schema));
+    double addend = affine->offset + affine->slack + ROUNDING * (affine->magnitude + affine->slack);
+    List *arguments = list_make3(bound, make_float(affine->factor), make_float(addend));
 
     return (Expr *)eval_const_expressions(root, (Node *)makeFuncExpr(function, FLOAT8OID, arguments,
                                                                      InvalidOid, InvalidOid,

@@ -8,52 +8,37 @@
 
 #include <math.h>
 
-#include "optimizer/paths.h"
+#include "catalog/pg_opfamily.h"
+#include "optimizer/clauses.h"
 #include "optimizer/restrictinfo.h"
 #include "utils/fmgroids.h"
+#include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "storage/subtransaction.h"
 
-/* Whether an expression keeps one value throughout a scan of the index's table. */
-static bool is_pseudoconstant(PlannerInfo *root, const IndexOptInfo *index, Expr *expression) {
-    return !bms_is_member((int)index->rel->relid, pull_varnos(root, (Node *)expression)) &&
-           !is_volatile(root, (Node *)expression);
-}
-
-/* The expression as `key <distance op> center`, also if commuted or a function call; or NULL. */
-OpExpr *match_distance(PlannerInfo *root, IndexOptInfo *index, Expr *expression) {
-    List *arguments = NIL;
-    Oid function = InvalidOid;
-
-    if (IsA(expression, OpExpr)) {
-        arguments = ((OpExpr *)expression)->args;
-        function = get_opcode(((OpExpr *)expression)->opno);
-    } else if (IsA(expression, FuncExpr)) {
-        arguments = ((FuncExpr *)expression)->args;
-        function = ((FuncExpr *)expression)->funcid;
+static Oid cast_to_float8(Oid type) {
+    switch (getBaseType(type)) {
+    case FLOAT4OID:
+        return F_FLOAT8_FLOAT4;
+    case INT2OID:
+        return F_FLOAT8_INT2;
+    case INT4OID:
+        return F_FLOAT8_INT4;
+    case INT8OID:
+        return F_FLOAT8_INT8;
+    default:
+        return InvalidOid;
     }
-    for (int key_side = 0; key_side < 2 && list_length(arguments) == 2; key_side++) {
-        Expr *key = list_nth(arguments, key_side), *center = list_nth(arguments, 1 - key_side);
-        Oid distance;
-
-        if (!match_index_to_operand((Node *)key, 0, index))
-            continue;
-        distance = get_opfamily_member(index->opfamily[0], index->opcintype[0],
-                                       exprType((Node *)center), STRATEGY_DISTANCE);
-        if (get_opcode(key_side == 0 ? distance : get_commutator(distance)) == function &&
-            is_pseudoconstant(root, index, center))
-            return (OpExpr *)make_opclause(distance, FLOAT8OID, false, key, center, InvalidOid,
-                                           InvalidOid);
-    }
-    return NULL;
 }
 
 /* The bound as an inclusive float8 radius. A strict one is tightened where it is a constant. */
 static Expr *inclusive_radius(Expr *bound, bool strict) {
-    if (getBaseType(exprType((Node *)bound)) == FLOAT4OID)
-        return (Expr *)makeFuncExpr(F_FLOAT8_FLOAT4, FLOAT8OID, list_make1(bound), InvalidOid,
-                                    InvalidOid, COERCE_IMPLICIT_CAST);
+    Oid cast = cast_to_float8(exprType((Node *)bound));
+
+    if (OidIsValid(cast))
+        return (Expr *)makeFuncExpr(cast, FLOAT8OID, list_make1(bound), InvalidOid, InvalidOid,
+                                    COERCE_IMPLICIT_CAST);
     if (strict && IsA(bound, Const) && !((Const *)bound)->constisnull) {
         Const *below = copyObject((Const *)bound);
 
@@ -75,7 +60,7 @@ static Expr *make_ball(Oid ball_operator, const OpExpr *distance, Expr *radius) 
                          InvalidOid, InvalidOid);
 }
 
-static bool has_exact_balls(const IndexOptInfo *info) {
+bool has_exact_balls(const IndexOptInfo *info) {
     Relation index = index_open(info->indexoid, NoLock);
     bool exact = operator_class_of(index)->method->has_exact_balls;
 
@@ -83,52 +68,84 @@ static bool has_exact_balls(const IndexOptInfo *info) {
     return exact;
 }
 
+Oid extension_schema(const IndexOptInfo *info) {
+    return GetSysCacheOid1(OPFAMILYOID, Anum_pg_opfamily_opfnamespace, info->opfamily[0]);
+}
+
 /* Costing a ball runs its bound's stable functions, which a plan without it might never do. */
 static void estimate_bound(void *root_and_bound) {
     estimate_expression_value(linitial(root_and_bound), lsecond(root_and_bound));
 }
 
-/* The ball that the clause implies, around `center` if that is given. NULL if there is none. */
-IndexClause *match_ball(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *clause,
-                        Expr *center) {
+bool match_bound(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *clause, Expr *center,
+                 Bound *bound) {
     const OpExpr *comparison = (OpExpr *)clause->clause;
-    Oid ball_operator;
+    bool is_whole;
     int strategy;
 
     if (!IsA(comparison, OpExpr) || clause->pseudoconstant)
-        return NULL;
-    strategy = get_op_opfamily_strategy(
-        comparison->opno, lookup_type_cache(FLOAT8OID, TYPECACHE_BTREE_OPFAMILY)->btree_opf);
-    ball_operator =
-        get_opfamily_member(index->opfamily[0], index->opcintype[0], RECORDOID, STRATEGY_BALL);
-    if (strategy == InvalidStrategy || !OidIsValid(ball_operator) ||
-        !restriction_is_securely_promotable(clause, index->rel))
-        return NULL;
+        return false;
+    strategy = get_op_opfamily_strategy(comparison->opno, INTEGER_BTREE_FAM_OID);
+    is_whole = strategy != InvalidStrategy;
+    if (!is_whole)
+        strategy = get_op_opfamily_strategy(
+            comparison->opno, lookup_type_cache(FLOAT8OID, TYPECACHE_BTREE_OPFAMILY)->btree_opf);
+    if (strategy == InvalidStrategy)
+        return false;
 
     for (int side = 0; side < 2; side++, strategy = BTMaxStrategyNumber + 1 - strategy) {
         Affine affine = match_affine(list_nth(comparison->args, side));
-        const OpExpr *distance = match_distance(root, index, affine.inner);
-        Expr *bound = list_nth(comparison->args, 1 - side), *radius;
-        bool is_upper = affine.factor > 0 ? strategy <= BTEqualStrategyNumber
-                                          : strategy >= BTEqualStrategyNumber;
-        IndexClause *ball;
+        int on_distance = affine.factor > 0 ? strategy : BTMaxStrategyNumber + 1 - strategy;
 
-        if (!is_upper || distance == NULL || !is_pseudoconstant(root, index, bound) ||
-            (center != NULL && !equal(center, lsecond(distance->args))) ||
-            (contain_mutable_functions((Node *)bound) && can_catch_errors() &&
-             raises_error(estimate_bound, list_make2(root, bound))))
+        *bound = (Bound){match_distance(root, index, affine.inner), affine,
+                         list_nth(comparison->args, 1 - side), on_distance == BTLessStrategyNumber,
+                         on_distance == BTEqualStrategyNumber};
+        if (on_distance > BTEqualStrategyNumber || bound->distance == NULL ||
+            !is_pseudoconstant(root, index, bound->limit) ||
+            (center != NULL && !equal(center, lsecond(bound->distance->args))))
             continue;
-        radius = inclusive_radius(bound, affine.steps == 0 && strategy == BTLessStrategyNumber);
-        if (affine.steps > 0)
-            radius =
-                affine_radius(root, &affine, radius, get_func_namespace(get_opcode(ball_operator)));
-        ball = makeNode(IndexClause);
-        ball->rinfo = clause;
-        ball->indexquals =
-            list_make1(make_simple_restrictinfo(root, make_ball(ball_operator, distance, radius)));
-        ball->lossy =
-            affine.steps > 0 || strategy != BTLessEqualStrategyNumber || !has_exact_balls(index);
-        return ball;
+
+        /* Whole numbers count as cast to float8, and among them `< n` is `<= n - 1`. */
+        if (is_whole) {
+            bound->affine.steps++;
+            bound->affine.offset -= bound->is_strict ? fabs(affine.factor) : 0;
+            bound->affine.magnitude += fabs(affine.factor);
+        }
+        return true;
     }
-    return NULL;
+    return false;
+}
+
+/* Row security allows a ball wherever it would allow the plain `key <op> center <= radius`. */
+static bool is_allowed(const IndexOptInfo *index, RestrictInfo *clause, const Bound *bound) {
+    return restriction_is_securely_promotable(clause, index->rel) ||
+           (bound->affine.steps > 0 &&
+            !contain_leaked_vars((Node *)list_make2(bound->distance, bound->limit)));
+}
+
+IndexClause *match_ball(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *clause,
+                        Expr *center) {
+    Oid ball_operator;
+    IndexClause *ball;
+    Expr *radius;
+    Bound bound;
+
+    if (!match_bound(root, index, clause, center, &bound))
+        return NULL;
+    ball_operator =
+        get_opfamily_member(index->opfamily[0], searched_type(index), RECORDOID, STRATEGY_BALL);
+    if (!OidIsValid(ball_operator) || !is_allowed(index, clause, &bound) ||
+        (contain_mutable_functions((Node *)bound.limit) && can_catch_errors() &&
+         raises_error(estimate_bound, list_make2(root, bound.limit))))
+        return NULL;
+    radius = inclusive_radius(bound.limit, bound.affine.steps == 0 && bound.is_strict);
+    if (bound.affine.steps > 0)
+        radius = affine_radius(root, &bound.affine, radius, extension_schema(index));
+    ball = makeNode(IndexClause);
+    ball->rinfo = clause;
+    ball->indexquals = list_make1(
+        make_simple_restrictinfo(root, make_ball(ball_operator, bound.distance, radius)));
+    ball->lossy =
+        bound.affine.steps > 0 || bound.is_strict || bound.is_equality || !has_exact_balls(index);
+    return ball;
 }

@@ -9,6 +9,7 @@
 #include "optimizer/planner.h"
 
 static set_rel_pathlist_hook_type next_rel_hook;
+static set_join_pathlist_hook_type next_join_hook;
 static create_upper_paths_hook_type next_upper_hook;
 static ExecutorStart_hook_type next_start_hook;
 
@@ -19,6 +20,8 @@ static void plan_table(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEn
         next_rel_hook(root, rel, rti, rte);
     if (rte->tablesample != NULL || IS_DUMMY_REL(rel))
         return;
+    if (rel->subroot != NULL && rel->top_parent != NULL)
+        limit_union_branch(root, rel);
     foreach_ptr (IndexOptInfo, index, rte->inh ? NIL : rel->indexlist)
         has_index |= is_our_index(index);
     if (has_index)
@@ -31,10 +34,20 @@ static void plan_table(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEn
         add_prefilter_paths(rel);
 }
 
+static void plan_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptInfo *inner,
+                      JoinType type, JoinPathExtraData *extra) {
+    if (next_join_hook != NULL)
+        next_join_hook(root, join, outer, inner, type, extra);
+    if (type == JOIN_INNER)
+        add_joined_center_paths(root, join, outer, inner, extra);
+}
+
 static void plan_upper_rel(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
                            RelOptInfo *output, void *extra) {
     if (next_upper_hook != NULL)
         next_upper_hook(root, stage, input, output, extra);
+    if (stage == UPPERREL_WINDOW)
+        limit_window_input(root, output);
     if (stage == UPPERREL_FINAL && query_allows_relaxing(root))
         relax_limit_paths(root, output);
 }
@@ -49,6 +62,8 @@ void install_planner_hooks(void) {
     RegisterCustomScanMethods(&prefilter_scan_methods);
     next_rel_hook = set_rel_pathlist_hook;
     set_rel_pathlist_hook = plan_table;
+    next_join_hook = set_join_pathlist_hook;
+    set_join_pathlist_hook = plan_join;
     next_upper_hook = create_upper_paths_hook;
     create_upper_paths_hook = plan_upper_rel;
     next_start_hook = ExecutorStart_hook;

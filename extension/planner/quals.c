@@ -143,6 +143,11 @@ static void delay_in_partitions(AppendPath *append) {
     append->path.param_info->ppi_serials = get_param_path_clause_serials(&append->path);
 }
 
+void keep_joined_scan_order(Path *scan) {
+    make_clauses_lossy(scan, false);
+    delay_join_clauses(scan);
+}
+
 void keep_qual_order(RelOptInfo *rel) {
     bool only_qual = list_length(rel->baserestrictinfo) + list_length(rel->joininfo) == 1;
 

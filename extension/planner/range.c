@@ -14,10 +14,6 @@ typedef struct ClausePath {
     VolatileQual volatile_qual;
 } ClausePath;
 
-static bool is_usable(const IndexOptInfo *index) {
-    return is_our_index(index) && (index->indpred == NIL || index->predOK);
-}
-
 /* How often a scan that takes values from `outer` is repeated, at the least. */
 static double loop_count(PlannerInfo *root, Relids outer) {
     double fewest = 0;
@@ -34,9 +30,9 @@ static double loop_count(PlannerInfo *root, Relids outer) {
 
 /* Either the ball or the ordering may be NULL. */
 static IndexPath *build_index_path(PlannerInfo *root, IndexOptInfo *index, IndexClause *ball,
-                                   OpExpr *ordering) {
+                                   OpExpr *ordering, Relids joined) {
     Relids used = bms_union(index->rel->lateral_relids, ball ? ball->rinfo->clause_relids : NULL);
-    Relids outer = bms_del_member(used, (int)index->rel->relid);
+    Relids outer = bms_del_member(bms_add_members(used, joined), (int)index->rel->relid);
 
     return create_index_path(root, index, ball ? list_make1(ball) : NIL,
                              ordering ? list_make1(ordering) : NIL,
@@ -45,37 +41,13 @@ static IndexPath *build_index_path(PlannerInfo *root, IndexOptInfo *index, Index
                              ForwardScanDirection, false, outer, loop_count(root, outer), false);
 }
 
-/* The query's first sort key, if it is a distance that the index can order by. */
-static OpExpr *match_ordering(PlannerInfo *root, IndexOptInfo *index) {
-    const PathKey *key = root->query_pathkeys ? linitial(root->query_pathkeys) : NULL;
-    OpExpr *ordering;
-
-#if PG_VERSION_NUM >= 180000
-    EquivalenceMemberIterator members;
-
-    if (key == NULL || key->pk_cmptype != COMPARE_LT || key->pk_nulls_first)
-        return NULL;
-    setup_eclass_member_iterator(&members, key->pk_eclass, index->rel->relids);
-    for (EquivalenceMember *member; (member = eclass_member_iterator_next(&members)) != NULL;)
-#else
-    if (key == NULL || key->pk_strategy != BTLessStrategyNumber || key->pk_nulls_first)
-        return NULL;
-    foreach_ptr (EquivalenceMember, member, key->pk_eclass->ec_members)
-#endif
-        if (bms_equal(member->em_relids, index->rel->relids) &&
-            (ordering = match_distance(root, index, member->em_expr)) != NULL &&
-            get_op_opfamily_sortfamily(ordering->opno, index->opfamily[0]) == key->pk_opfamily)
-            return ordering;
-    return NULL;
-}
-
 /* The cheapest scan of any usable index for one clause, or NULL. */
 static Path *build_ball_path(PlannerInfo *root, RelOptInfo *rel, RestrictInfo *clause) {
     IndexPath *best = NULL;
 
     foreach_ptr (IndexOptInfo, index, rel->indexlist) {
-        IndexClause *ball = is_usable(index) ? match_ball(root, index, clause, NULL) : NULL;
-        IndexPath *path = ball ? build_index_path(root, index, ball, NULL) : NULL;
+        IndexClause *ball = is_usable_index(index) ? match_ball(root, index, clause, NULL) : NULL;
+        IndexPath *path = ball ? build_index_path(root, index, ball, NULL, NULL) : NULL;
 
         if (path != NULL && (best == NULL || path->indextotalcost < best->indextotalcost))
             best = path;
@@ -134,21 +106,48 @@ static void add_unordered_paths(PlannerInfo *root, RelOptInfo *rel, const Clause
         add_path(rel, path);
 }
 
-/* PostgreSQL offers the index only all of the sort keys that it matches, or none. */
-static void add_ordered_paths(PlannerInfo *root, IndexOptInfo *index, OpExpr *ordering) {
-    add_path(index->rel, (Path *)build_index_path(root, index, NULL, ordering));
-    foreach_ptr (RestrictInfo, clause, index->rel->baserestrictinfo) {
+/* An approximate search stops at the radius, where an exact one must rule out every other row. */
+static void cost_as_cut_short(PlannerInfo *root, IndexPath *within, const IndexPath *unbounded) {
+    double share = Min(within->indexselectivity / Max(unbounded->indexselectivity, 1e-10), 1);
+    Cost startup = unbounded->path.startup_cost;
+    Relation index = index_open(within->indexinfo->indexoid, NoLock);
+
+    if (limited_order(root) != NIL && index_approximates(index)) {
+        within->path.startup_cost = Min(within->path.startup_cost, startup);
+        within->path.total_cost =
+            Min(within->path.total_cost, startup + share * (unbounded->path.total_cost - startup));
+    }
+    index_close(index, NoLock);
+}
+
+List *build_ordered_paths(PlannerInfo *root, IndexOptInfo *index, OpExpr *ordering, Relids outer) {
+    IndexPath *unbounded = build_index_path(root, index, NULL, ordering, outer);
+    List *joins = outer != NULL ? unbounded->path.param_info->ppi_clauses : NIL;
+    List *paths = list_make1(unbounded);
+
+    foreach_ptr (RestrictInfo, clause, list_concat_copy(index->rel->baserestrictinfo, joins)) {
         IndexClause *ball = match_ball(root, index, clause, lsecond(ordering->args));
 
-        if (ball != NULL && find_volatile_qual(root, index->rel, clause) == VOLATILE_NONE)
-            add_path(index->rel, (Path *)build_index_path(root, index, ball, ordering));
+        if (ball != NULL && find_volatile_qual(root, index->rel, clause) == VOLATILE_NONE) {
+            paths = lappend(paths, build_index_path(root, index, ball, ordering, outer));
+            cost_as_cut_short(root, llast(paths), unbounded);
+        }
     }
+    return paths;
+}
+
+/* PostgreSQL matches only a bare distance, and offers the index all of the sort keys or none. */
+static void add_ordered_paths(PlannerInfo *root, IndexOptInfo *index) {
+    OpExpr *ordering = match_ordering(root, index);
+
+    if (ordering != NULL && bms_is_empty(pull_varnos(root, lsecond(ordering->args))))
+        foreach_ptr (Path, path, build_ordered_paths(root, index, ordering, NULL))
+            add_path(index->rel, path);
 }
 
 void add_range_paths(PlannerInfo *root, RelOptInfo *rel) {
     List *restrictions = build_clause_paths(root, rel, rel->baserestrictinfo, false);
     Selectivity tightest = 1;
-    OpExpr *ordering;
 
     foreach_ptr (ClausePath, found, restrictions)
         tightest = Min(tightest, found->selectivity);
@@ -163,6 +162,5 @@ void add_range_paths(PlannerInfo *root, RelOptInfo *rel) {
         add_unordered_paths(root, rel, found);
     }
     foreach_ptr (IndexOptInfo, index, rel->indexlist)
-        if (is_usable(index) && (ordering = match_ordering(root, index)) != NULL)
-            add_ordered_paths(root, index, ordering);
+        add_ordered_paths(root, index);
 }

@@ -7,9 +7,13 @@
  */
 #include "planner/planner.h"
 
+#include "optimizer/clauses.h"
 #include "optimizer/paramassign.h"
 #include "optimizer/restrictinfo.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
+
+#define UNKNOWN_LIMIT 100
 
 /* `key ~? 'approximate'`, which is always true and is what EXPLAIN shows. */
 static IndexClause *make_marker(PlannerInfo *root, const IndexPath *scan) {
@@ -28,21 +32,24 @@ static IndexClause *make_marker(PlannerInfo *root, const IndexPath *scan) {
     return clause;
 }
 
+static bool has_query_order(const PlannerInfo *root, const Path *path) {
+    return path->pathkeys != NIL && linitial(path->pathkeys) == linitial(root->query_pathkeys);
+}
+
 static Path *relax_scan(PlannerInfo *root, IndexPath *scan) {
     Relation index;
     bool approximates;
 
-    if (scan->indexorderbys == NIL || scan->path.pathkeys == NIL ||
-        linitial(scan->path.pathkeys) != linitial(root->sort_pathkeys))
+    if (scan->indexorderbys == NIL || !has_query_order(root, &scan->path) ||
+        !is_our_index(scan->indexinfo))
         return NULL;
     index = index_open(scan->indexinfo->indexoid, NoLock);
-    approximates = is_pgsieve_index(index) && index_approximates(index);
+    approximates = index_approximates(index);
     index_close(index, NoLock);
-    if (!approximates)
-        return NULL;
     scan = FLAT_COPY(IndexPath, scan);
-    scan->indexclauses = lappend(list_copy(scan->indexclauses), make_marker(root, scan));
-    return (Path *)scan;
+    if (approximates)
+        scan->indexclauses = lappend(list_copy(scan->indexclauses), make_marker(root, scan));
+    return add_cutoffs(root, scan, approximates) || approximates ? (Path *)scan : NULL;
 }
 
 static Path *relax(PlannerInfo *root, Path *path);
@@ -65,12 +72,17 @@ static bool relax_inputs(PlannerInfo *root, List **inputs) {
     return any;
 }
 
+static bool relax_first(PlannerInfo *root, List **inputs) {
+    *inputs = list_copy(*inputs);
+    return *inputs != NIL && relax_input(root, (Path **)&linitial(*inputs));
+}
+
 /* Replaces `path` with a copy, and gives that if the named input could be relaxed. */
 #define RELAX_THROUGH(type, relax_field, field)                                                    \
     (path = (Path *)FLAT_COPY(type, path), relax_field(root, &((type *)path)->field) ? path : NULL)
 
 /* Gives the nodes that we add the cost of their input. */
-static Path *at_no_cost(Path *added, const Path *input) {
+Path *at_no_cost(Path *added, const Path *input) {
     added->startup_cost = input->startup_cost;
     added->total_cost = input->total_cost;
 #if PG_VERSION_NUM >= 180000
@@ -100,13 +112,15 @@ static Path *relax(PlannerInfo *root, Path *path) {
     case T_IncrementalSortPath:
         return hide_limit_from(RELAX_THROUGH(IncrementalSortPath, relax_input, spath.subpath));
     case T_NestPath:
-        return RELAX_THROUGH(NestPath, relax_input, jpath.outerjoinpath);
+        if (has_query_order(root, ((NestPath *)path)->jpath.outerjoinpath))
+            return RELAX_THROUGH(NestPath, relax_input, jpath.outerjoinpath);
+        return RELAX_THROUGH(NestPath, relax_input, jpath.innerjoinpath);
     case T_MergeAppendPath:
         return RELAX_THROUGH(MergeAppendPath, relax_inputs, subpaths);
-    case T_CustomPath:
-        if (((CustomPath *)path)->methods != &prefilter_path_methods)
+    case T_CustomPath: /* each of ours has its ordered scan first */
+        if (strncmp(((CustomPath *)path)->methods->CustomName, "pgsieve", strlen("pgsieve")) != 0)
             return NULL;
-        return RELAX_THROUGH(CustomPath, relax_inputs, custom_paths);
+        return RELAX_THROUGH(CustomPath, relax_first, custom_paths);
     case T_AppendPath: /* what is left of a merge once all partitions but one are pruned */
         if (list_length(((AppendPath *)path)->subpaths) != 1)
             return NULL;
@@ -114,6 +128,59 @@ static Path *relax(PlannerInfo *root, Path *path) {
     default:
         return NULL;
     }
+}
+
+static Const *make_count(int64 count) {
+    return makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(count), false,
+                     FLOAT8PASSBYVAL);
+}
+
+static Node *zero_if_null(Node *count) {
+    CoalesceExpr *coalesce = makeNode(CoalesceExpr);
+
+    coalesce->coalescetype = INT8OID;
+    coalesce->args = list_make2(count, make_count(0));
+    return (Node *)coalesce;
+}
+
+/* Small enough to add to another, and more than any table holds. LEAST ignores NULL. */
+static Node *capped(Node *count) {
+    MinMaxExpr *least = makeNode(MinMaxExpr);
+
+    least->minmaxtype = INT8OID;
+    least->op = IS_LEAST;
+    least->args = list_make2(count, make_count(PG_INT64_MAX / 2));
+    return (Node *)least;
+}
+
+Expr *rows_needed(PlannerInfo *root) {
+    Node *count = root->parse->limitCount, *offset = root->parse->limitOffset;
+
+    if (offset != NULL)
+        count = (Node *)makeFuncExpr(F_INT8PL, INT8OID,
+                                     list_make2(capped(count), capped(zero_if_null(offset))),
+                                     InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
+    return is_volatile(root, count) ? NULL : (Expr *)count;
+}
+
+/* Where PostgreSQL cannot tell the count it expects a tenth of the rows, which few searches ask. */
+static int64 expected_count(PlannerInfo *root, Node *count, const Path *input) {
+    const Const *known = (Const *)estimate_expression_value(root, count);
+
+    if (!IsA(known, Const))
+        return (int64)Min(clamp_row_est(input->rows / 10), UNKNOWN_LIMIT);
+    return known->constisnull ? 0 : Max(DatumGetInt64(known->constvalue), 1);
+}
+
+Path *first_rows(PlannerInfo *root, RelOptInfo *rel, Path *ordered, Expr *count) {
+    LimitPath *limit;
+
+    relax_input(root, &ordered);
+    limit = create_limit_path(root, rel, ordered, NULL, (Node *)count, LIMIT_OPTION_COUNT, 0,
+                              expected_count(root, (Node *)count, ordered));
+    limit->path.param_info = ordered->param_info;
+    limit->path.parallel_safe &= is_parallel_safe(root, (Node *)count);
+    return &limit->path;
 }
 
 static Path *sort_above(PlannerInfo *root, LimitPath *limit) {
@@ -124,15 +191,10 @@ static Path *sort_above(PlannerInfo *root, LimitPath *limit) {
 /* The rows that an OFFSET skips and then those that the LIMIT keeps, each sorted by themselves. */
 static Path *with_skipped_rows(PlannerInfo *root, LimitPath *limit) {
     LimitPath *skipped = FLAT_COPY(LimitPath, limit);
-    CoalesceExpr *count = makeNode(CoalesceExpr);
     AppendPath *both;
 
-    count->coalescetype = INT8OID;
-    count->args =
-        list_make2(limit->limitOffset, makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
-                                                 Int64GetDatum(0), false, FLOAT8PASSBYVAL));
     skipped->limitOffset = NULL;
-    skipped->limitCount = (Node *)count;
+    skipped->limitCount = zero_if_null(limit->limitOffset);
     both = create_append_path(root, limit->path.parent,
                               list_make2(sort_above(root, skipped), sort_above(root, limit)), NIL,
                               NIL, NULL, 0, false, -1);

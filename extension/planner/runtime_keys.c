@@ -277,8 +277,10 @@ static bool guard_scans(PlanState *node, const ScanInfo *above) {
         info.index_quals = ((IndexScan *)node->plan)->indexqualorig;
         info.ordered = scan->iss_NumOrderByKeys > 0;
         guard_keys(&info, scan->iss_RuntimeKeys, scan->iss_NumRuntimeKeys);
-        if (info.ordered && is_pgsieve_index(info.index))
+        if (info.ordered && is_pgsieve_index(info.index)) {
             use_known_distances(scan);
+            connect_cutoffs(scan);
+        }
     } else if (IsA(node, BitmapIndexScanState)) {
         BitmapIndexScanState *scan = (BitmapIndexScanState *)node;
 

@@ -52,7 +52,7 @@ EXACT = [
     "SELECT id, {d} FROM items ORDER BY 2",
     "SELECT id, {d} FROM items ORDER BY 2 LIMIT ALL OFFSET 5",
     "SELECT id, {d} FROM items ORDER BY 2 FETCH FIRST 30 ROWS WITH TIES",
-    "SELECT id, rank() OVER (ORDER BY {d}) FROM items ORDER BY {d} LIMIT 30",
+    "SELECT id, ntile(500) OVER (ORDER BY {d}) FROM items ORDER BY {d} LIMIT 30",
     "SELECT DISTINCT ON ({d}) id FROM items ORDER BY {d} LIMIT 30",
     "SELECT {d}, count(*) FROM items GROUP BY 1 ORDER BY 1 LIMIT 30",
     "SELECT id, generate_series(1, 2) FROM items ORDER BY {d} LIMIT 30",
