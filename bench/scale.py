@@ -17,6 +17,7 @@ from bench.tables import ANGLES, EFFORTS, Found, ItemTable, K, recall
 from bench.workloads import KINDS, TENANTS, Workload, workload
 
 MILLION = 1_000_000
+FIRST_DAY = "2024-01-01"
 QUERIES_FROM_DISK = {0.95: 300, 0.99: 100}
 
 
@@ -44,6 +45,9 @@ def workloads(rows: int) -> tuple[Streamed, Streamed]:
 
 
 class Passages(ItemTable):
+    """A tenant is a document. Rows were created in order over 1,000 days, and have two tags: one of
+    0 to 7, and one of 8 to 135."""
+
     def __init__(self, session: Session, data: Streamed) -> None:
         super().__init__(session, f"passages_{data.rows}", data.kind)
         self.data = data
@@ -51,8 +55,14 @@ class Passages(ItemTable):
             self.fill()
 
     def fill(self) -> None:
+        day = f"date '{FIRST_DAY}' + (id * 1000::bigint / {self.data.rows})::int"
+        tags = "ARRAY[hashint4(id) & 7, 8 + (hashint4(id) >> 3 & 127)]"
+        further = [
+            f"created date GENERATED ALWAYS AS ({day}) STORED",
+            f"tags int[] GENERATED ALWAYS AS ({tags}) STORED",
+        ]
         with self.db.transaction():
-            self.create(self.data.queries.shape[1])
+            self.create(self.data.queries.shape[1], further=further)
             for number, batch in enumerate(passages.batches(self.data.rows)):
                 ids = number * passages.BATCH + np.arange(len(batch.vectors))
                 self.client().add(ids, batch.vectors, tenant=batch.documents)

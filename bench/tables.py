@@ -85,8 +85,10 @@ class ItemTable:
     def set(self, name: str, setting: object) -> None:
         self.db.execute("SELECT set_config(%s, %s, false)", [name, str(setting)])
 
-    def create(self, width: int, key: str = "", layout: str = "") -> None:
-        columns = f"id int {key}, tenant int, v {self.kind.type}({width})"
+    def create(
+        self, width: int, key: str = "", layout: str = "", further: Sequence[str] = ()
+    ) -> None:
+        columns = ", ".join([f"id int {key}, tenant int, v {self.kind.type}({width})", *further])
         self.db.execute(f"DROP SCHEMA IF EXISTS {self.schema} CASCADE; CREATE SCHEMA {self.schema}")
         self.db.execute(f"CREATE TABLE items ({columns}) {layout}")
 
@@ -109,9 +111,10 @@ class ItemTable:
         database = pgsieve.connect(self.db, progress=False)
         return database.table("items", key="id", column="v", metric=self.kind.metric)
 
-    def build(self, method: str, options: str = "", name: str = "") -> float:
+    def build(self, method: str, options: str = "", name: str = "", columns: str = "") -> float:
         """Replaces the index items_NAME, or items_METHOD, and returns the time taken."""
         index, key = f"items_{name or method}", f"v {self.kind.operator_class}"
+        key += columns and f", {columns}"
         create = f"CREATE INDEX {index} ON items USING {method} ({key}) {options}"
         self.db.execute(f"DROP INDEX IF EXISTS {index}")
         return seconds(lambda: self.db.execute(create))
