@@ -22,6 +22,7 @@ test: .venv/installed-test
 	$(BIN)/$(PYTEST) $(ARGS)
 
 # The package as pip installs it for a user, and not the clone's copy.
+test-newest-python: export PGSIEVE_OBJECT_CACHE ?= $(CURDIR)/build/objects
 test-newest-python: .venv-$(NEWEST_PYTHON)/created
 	$(<D)/bin/$(PIP_INSTALL) --only-binary=:all: '.[test-client]'
 	$(<D)/bin/pgsieve demo

@@ -23,7 +23,8 @@ from tests.support.commands import keep_a_row, pgsieve, value
 ROOT = compiler.SOURCE_ROOT
 VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 OUTPUTS = {ROOT: {"build", "dist"}}
-QUICK_COMPILE = {"CFLAGS": "-O0"}
+# Objects are named after their inputs, so a source that a package lacks is still missed.
+CLONES_OBJECTS = {"PGSIEVE_OBJECT_CACHE": str(compiler.OBJECT_CACHE)}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def wheel(tmp_path_factory):
     )
     subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "tree"],
-        env=os.environ | QUICK_COMPILE,
+        env=os.environ | CLONES_OBJECTS,
         check=True,
     )
     shutil.rmtree(folder / "tree")
@@ -54,7 +55,7 @@ def installed(wheel, tmp_path):
     site.mkdir(mode=0o700)
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    return {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache"), **QUICK_COMPILE}
+    return {"PYTHONPATH": str(site), **CLONES_OBJECTS}
 
 
 @pytest.fixture
@@ -183,7 +184,7 @@ def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):
     (sources / "same.c").write_text('#include "shared.h"\nint one(void) { return N; }\n')
     (sources / "deep/same.c").write_text("int two(void) { return 2; }\n")
     monkeypatch.setattr(compiler, "_C_SOURCES", sources)
-    monkeypatch.setattr(compiler, "_OBJECT_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(compiler, "OBJECT_CACHE", tmp_path / "cache")
     seen = set()
 
     def files_compiled():
@@ -202,6 +203,13 @@ def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):
     (sources / "shared.h").write_text("#define N 2\n")
     assert files_compiled() == 2
 
+    copy = sources.copy(tmp_path / "copy")
+    monkeypatch.setattr(compiler, "_C_SOURCES", copy)
+    assert files_compiled() == 0
+    (copy / "shared.h").unlink()
+    with pytest.raises(PgsieveError, match=r"shared\.h"):
+        files_compiled()
+
 
 def test_without_libfabric_only_the_core_extension_is_built(tmp_path, monkeypatch):
     sources = tmp_path / "extension"
@@ -210,7 +218,7 @@ def test_without_libfabric_only_the_core_extension_is_built(tmp_path, monkeypatc
     (sources / "rdma/fabric.h").write_text("#error not installed\n")  # hides any real one
     (sources / "rdma/reader.c").write_text("#include <rdma/fabric.h>\n")
     monkeypatch.setattr(compiler, "_C_SOURCES", sources)
-    monkeypatch.setattr(compiler, "_OBJECT_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(compiler, "OBJECT_CACHE", tmp_path / "cache")
     compiler.build_extension(find_postgres(), tmp_path / "output")
     built = {path.name for path in (tmp_path / "output").rglob("pgsieve*")}
     assert {"pgsieve.so", "pgsieve.control", f"pgsieve--{VERSION}.sql"} <= built

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from pgsieve.build import compiler
 from pgsieve.build.compiler import LIBRARIES, build_extension
 from pgsieve.build.provision import find_postgres
 from pgsieve.server.account import server_account
@@ -21,7 +22,8 @@ TESTS = Path(__file__).parent
 KEPT = soak.LEDGER.parent / "fuzz"
 
 SANITIZERS = [
-    "-O1",
+    "-O1" if soak.FORM else "-O0",  # the quick form spends longer compiling than running
+    "-gline-tables-only",
     "-DUSE_ASSERT_CHECKING",
     "-fsanitize=address,undefined",
     "-fno-sanitize-recover=all",
@@ -69,6 +71,7 @@ def sanitized_build(tmp_path_factory, extension_build):
     output = tmp_path_factory.mktemp("sanitized")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CC", "clang")
+        patch.setattr(compiler, "_finds_headers", lambda *_: False)  # pgsieve_rdma is not fuzzed
         # Or the sanitizer's own, empty coverage hooks would be found first.
         build_extension(find_postgres(), output, SANITIZERS, [*link, "-Wl,-Bsymbolic"])
     return output

@@ -20,7 +20,7 @@ RELEASED_COMMIT = "5a366dc10d6dd3f30d9ab5a496ead52460ac07ee"  # 0.1.0
 
 # With that commit's own build code, and unoptimised, which is three times as fast.
 _BUILD = """from pathlib import Path; from pgsieve import compiler, provision
-compiler.build_extension(provision.find_postgres(), Path("output"), ["-O0", "-g0"])"""
+compiler.build_extension(provision.find_postgres(), Path("output"), ["-O0", "-g0", "-w"])"""
 
 
 def sources_of(commit, clone):

@@ -29,11 +29,13 @@ SCRIPTS = "share/extension"
 _PACKAGE = Path(__file__).resolve().parent.parent
 if (_PACKAGE / BUNDLED_SOURCES).is_dir():
     SOURCE_ROOT = _PACKAGE / BUNDLED_SOURCES
-    _OBJECT_CACHE = platformdirs.user_cache_path("pgsieve") / "objects"
+    _USUAL_CACHE = platformdirs.user_cache_path("pgsieve") / "objects"
 else:
     SOURCE_ROOT = _PACKAGE.parent.parent
-    _OBJECT_CACHE = SOURCE_ROOT / "build" / "objects"
+    _USUAL_CACHE = SOURCE_ROOT / "build" / "objects"
+OBJECT_CACHE = Path(os.environ.get("PGSIEVE_OBJECT_CACHE") or _USUAL_CACHE)
 _C_SOURCES = SOURCE_ROOT / "extension"
+_SHIMS = _PACKAGE / "build/shims"
 
 _FOLDERS_OF_BOTH = ("bridge", "core/common", "core/mih")
 
@@ -60,7 +62,7 @@ def compile_flags(postgres: Postgres) -> list[str]:
         f"-I{_C_SOURCES}",
         f"-isystem{postgres.server_headers}",
         f"-idirafter{postgres.client_headers}",
-        f"-idirafter{_PACKAGE / 'build/shims'}",
+        f"-idirafter{_SHIMS}",
     ]
 
 
@@ -102,12 +104,18 @@ def build_extension(
         libpq = [f"-L{postgres.client_libraries}", "-lpq", "-lm"]
         libraries["pgsieve_rdma"] = (rdma | _sources_in(*_FOLDERS_OF_BOTH), libpq)
     wanted = {source for sources, _ in libraries.values() for source in sources}
-    cache = _OBJECT_CACHE / digest(postgres.version, compiler)
-    with compiled(compiler, _C_SOURCES, wanted, cache) as objects:
+    with compiled(compiler, _C_SOURCES, wanted, _cache_for(postgres, compiler)) as objects:
         for name, (sources, flags) in libraries.items():
             parts = [objects[source] for source in sorted(sources)]
             library = output / LIBRARIES / f"{name}.so"
             run([*compiler, "-shared", "-o", library, *parts, *flags], f"could not link {name}")
+
+
+def _cache_for(postgres: Postgres, compiler: list[str]) -> Path:
+    """The same folder for every copy of the sources, wherever it lies."""
+    words = [word for word in compiler if not word.endswith((str(_C_SOURCES), str(_SHIMS)))]
+    shims = [shim.read_bytes() for shim in sorted(_SHIMS.glob("*.h"))]
+    return OBJECT_CACHE / digest(postgres.version, words, shims)
 
 
 def _sources_in(*folders: str) -> set[Path]:

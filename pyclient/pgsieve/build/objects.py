@@ -3,6 +3,7 @@
 setuptools' build_ext cannot stand in for this. It compiles a library's files one at a time, all of
 them if any is newer, and with Python's own flags; and it is gone by the time that `pgsieve install`
 runs. File times also mislead after an upgrade, so an object is named after its inputs' contents.
+Copies of the sources in different places can therefore share their objects.
 """
 
 import hashlib
@@ -28,10 +29,13 @@ def compiled(
 ) -> Iterator[dict[Path, Path]]:
     """Each source's object. Other builds leave `cache` alone until the block ends."""
 
+    def identify(file: Path) -> tuple[str, bytes]:
+        return str(file.relative_to(root)), file.read_bytes()
+
     def name_objects() -> dict[Path, Path]:
         headers = sorted([*root.rglob("*.h"), *root.rglob("*.inc")])
-        shared = digest([(header, header.read_bytes()) for header in headers])
-        return {one: cache / f"{digest(shared, one, one.read_bytes())}.o" for one in sources}
+        shared = digest(*map(identify, headers))
+        return {one: cache / f"{digest(shared, identify(one))}.o" for one in sources}
 
     def compile_source(source: Path) -> str:
         partial = objects[source].with_suffix(".partial")
