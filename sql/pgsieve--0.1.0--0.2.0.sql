@@ -31,6 +31,14 @@ CREATE FUNCTION pgsieve_end_scan(distance float8) RETURNS boolean
 COMMENT ON FUNCTION pgsieve_end_scan(float8)
     IS 'false; ends an ordered scan that has gone past a bound on its distance';
 
+-- The index condition that the planner derives from `sphere <-> point <= radius`.
+CREATE FUNCTION pgsieve_l2_within(hypersphere, record) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'hypersphere_within' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 3;
+COMMENT ON FUNCTION pgsieve_l2_within(hypersphere, record) IS 'implements the <->@ operator';
+CREATE OPERATOR <->@ (LEFTARG = hypersphere, RIGHTARG = record, FUNCTION = pgsieve_l2_within);
+COMMENT ON OPERATOR <->@ (hypersphere, record) IS 'has its center within ROW(point, radius)';
+ALTER OPERATOR FAMILY hypersphere_ops USING rbv ADD OPERATOR 2 <->@ (hypersphere, record);
+
 -- Renaming keeps the views, indexes and privileges that refer to a function.
 ALTER FUNCTION hamming_distance(bytea, bytea) RENAME TO pgsieve_hamming_distance;
 ALTER FUNCTION hamming_distance(int8, int8) RENAME TO pgsieve_hamming_distance;

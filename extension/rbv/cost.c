@@ -39,7 +39,9 @@ SearchEstimate rbv_estimate(const OperatorClass *operator_class, const Part *par
         first_ns = part->rows * NEAREST_ROW_NS + Min(part->rows, FIRST_TIER_ROWS) * MATCH_NS;
         return (SearchEstimate){part->rows, first_ns, first_ns + part->rows * ORDERED_ROW_NS};
     }
-    if (part->segment != NULL) {
+    if (part->segment != NULL && search->strategy == STRATEGY_BALL) {
+        first_ns = all_ns = SEGMENT_NS + part->rows * NEAREST_ROW_NS;
+    } else if (part->segment != NULL) {
         const RbvLayout *layout = layout_of(part->segment);
         double row_ns = layout->bins.lanes > 0 ? VECTOR_ROW_NS : CELL_ROW_NS;
 

@@ -11,6 +11,10 @@
 #include "utils/builtins.h"
 #include "utils/float.h"
 #include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "am/method.h"
 
 bool check_dimension_count(int64 dimensions, Node *errors) {
     if (dimensions < 1 || dimensions > MAX_DIMENSIONS)
@@ -179,6 +183,31 @@ Datum hypersphere_distance(PG_FUNCTION_ARGS) {
 PG_FUNCTION_INFO_V1(hypersphere_distance_from);
 Datum hypersphere_distance_from(PG_FUNCTION_ARGS) {
     return distance(PG_GETARG_DATUM(1), PG_GETARG_DATUM(0));
+}
+
+/* Only a superuser can make a base type, so its name is enough. */
+void check_point_type(Oid type) {
+    HeapTuple row = SearchSysCache1(TYPEOID, ObjectIdGetDatum(getBaseType(type)));
+    const FormData_pg_type *form = (Form_pg_type)GETSTRUCT(row);
+    bool is_vector = form->typtype == TYPTYPE_BASE && !OidIsValid(form->typelem) &&
+                     strcmp(NameStr(form->typname), "vector") == 0;
+
+    ReleaseSysCache(row);
+    if (!is_vector)
+        ereport(
+            ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+            errmsg("the center of this ball must be of type vector, not %s", format_type_be(type)));
+}
+
+PG_FUNCTION_INFO_V1(hypersphere_within);
+Datum hypersphere_within(PG_FUNCTION_ARGS) {
+    Argument center;
+    double radius;
+
+    if (!unpack_ball(PG_GETARG_DATUM(1), &center, &radius))
+        PG_RETURN_NULL();
+    check_point_type(center.type);
+    PG_RETURN_BOOL(DatumGetFloat8(distance(PG_GETARG_DATUM(0), center.value)) <= radius);
 }
 
 const VectorValue **array_points(Datum array, int *count) {

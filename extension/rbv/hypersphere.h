@@ -35,6 +35,9 @@ static inline Sphere sphere_from(Datum datum) {
 Datum make_hypersphere(const Sphere *sphere, int32 modifier, Node *errors);
 bool check_dimension_count(int64 dimensions, Node *errors);
 
+/* For the center of a ball, which a user may have written with any type. */
+void check_point_type(Oid type);
+
 /* The elements of a vector[], with NULL for each that is NULL. */
 const VectorValue **array_points(Datum array, int *count);
 

@@ -14,7 +14,7 @@
 #include "core/common/demand.h"
 #include "core/common/row_queue.h"
 #include "rbv/hypersphere.h"
-#include "rbv/filter.h"
+#include "rbv/within.h"
 
 struct Nearest {
     const SearchScope *scope;
@@ -23,6 +23,7 @@ struct Nearest {
 
     const float *point;
     Containment *among;
+    double beyond;     /* no row that is this far is wanted */
     RowQueue measured; /* rows whose exact distance is known */
 
     QueuedRow *batch;
@@ -56,10 +57,11 @@ Nearest *nearest_open(const SearchScope *scope) {
     return search;
 }
 
-void nearest_start(Nearest *search, Datum query, Containment *among) {
+void nearest_start(Nearest *search, Datum query, Containment *among, double radius) {
     heap_distances_start(search->heap, query);
     search->point = vector_floats(vector_value(query));
     search->among = among;
+    search->beyond = nextafter(Max(radius, 0), INFINITY);
     search->measured = (RowQueue){0};
     search->batch = NULL;
     search->count = search->taken = 0;
@@ -77,9 +79,9 @@ static void trim_batch(Nearest *search) {
 
 static void offer_row(void *context, uint32 row, const PackedSphere *sphere) {
     Nearest *search = context;
-    uint32 dimensions = search->scope->width;
-    double distance = packed_distance(sphere, search->point, dimensions, search->scratch);
-    double error = packing_error(sphere, dimensions) + distance * 1e-9;
+    double error;
+    double distance =
+        bounded_distance(sphere, search->point, search->scope->width, search->scratch, &error);
     QueuedRow offered = {distance - error, distance + error, row, search->part};
 
     if (compare_bounded(&offered, &search->before) >= 0 ||
@@ -88,19 +90,6 @@ static void offer_row(void *context, uint32 row, const PackedSphere *sphere) {
     search->batch[search->count++] = offered;
     if (search->count == 2 * search->wanted)
         trim_batch(search);
-}
-
-/* Filters by a ball that holds the packed center of every row that could still enter the batch. */
-static void offer_segment_range(Nearest *search, const ZoneRange *range, SphereVisitor offer) {
-    double radius = (search->before.key + range->layout->largest_error) * (1 + 1e-6);
-    PointGroup group = {.points = &search->point, .point_count = 1, .centroid = search->point};
-    CandidateRows candidates;
-
-    group_locate(&group, range->layout);
-    group_widen(&group, range->layout, radius);
-    filter_by_zone_map(range, &group, NULL, &candidates);
-    filter_by_cells(range, &group, nextafterf((float)Max(radius, 0), INFINITY), &candidates);
-    visit_candidates(range, &candidates, NULL, offer);
 }
 
 static void select_batch(Nearest *search) {
@@ -117,23 +106,23 @@ static void select_batch(Nearest *search) {
     }
     search->batch = palloc(2 * sizeof(QueuedRow) * search->wanted);
     search->count = search->taken = search->read_ahead_to = 0;
-    search->before = (QueuedRow){.key = INFINITY};
+    search->before = (QueuedRow){.key = search->beyond};
 
     while (next_zone_range(search->scope, &range)) {
         search->part = (int)(range.part - search->scope->parts);
         if (search->among != NULL)
             containment_search(search->among, &range, &offer);
-        else if (range.layout != NULL)
-            offer_segment_range(search, &range, offer);
         else
-            visit_tail(&range, offer);
+            visit_rows_near(&range, search->point, search->before.key, offer);
     }
     trim_batch(search);
 }
 
 /* No row that has not been taken yet is nearer than this. Infinite if there is none. */
 static double next_lower_bound(const Nearest *search) {
-    return search->taken < search->count ? search->batch[search->taken].key : search->before.key;
+    if (search->taken < search->count)
+        return search->batch[search->taken].key;
+    return search->before.key < search->beyond ? search->before.key : INFINITY;
 }
 
 static double nearest_measured(const Nearest *search) {
