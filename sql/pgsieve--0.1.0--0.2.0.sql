@@ -158,26 +158,29 @@ BEGIN
             MESSAGE = format('k and queries must be at least 1, not %s and %s', k, queries);
     END IF;
 
-    -- As the operator class's own type: for varbit or a domain, an overload could match better.
-    SELECT format('((%s)::%s)', pg_get_indexdef(index, 1, false), format_type(opcintype, -1))
+    -- As the type that its operator takes: for varbit or a domain, an overload could match better.
+    SELECT format('((%s)::%s)', pg_get_indexdef(index, 1, false), format_type(amoplefttype, -1))
     INTO STRICT key
-    FROM pg_index JOIN pg_opclass ON pg_opclass.oid = indclass[0] WHERE indexrelid = index;
+    FROM pg_index
+    JOIN pg_opclass ON pg_opclass.oid = indclass[0]
+    JOIN pg_amop ON amopfamily = opcfamily AND amoppurpose = 'o'
+    WHERE indexrelid = index LIMIT 1;
 
     SELECT format('%s %s WHERE %s IS NOT NULL AND %s', CASE WHEN relkind <> 'p' THEN 'ONLY' END,
                   indrelid::regclass, key, coalesce(pg_get_expr(indpred, indrelid), 'true')),
            format('%s OPERATOR(%s.%s) $1::%s', key, oprnamespace::regnamespace, oprname,
                   format_type(amoprighttype, -1)),
-           CASE WHEN amoprighttype = opcintype THEN key
+           CASE WHEN amoprighttype = amoplefttype THEN key
                 ELSE format('%s.center%s', typnamespace::regnamespace, key) END
     INTO STRICT indexed_rows, distance, key_as_query
     FROM pg_index
     JOIN pg_class ON pg_class.oid = indrelid
     JOIN pg_opclass ON pg_opclass.oid = indclass[0]
     JOIN pg_type ON pg_type.oid = opcintype
-    JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoppurpose = 'o'
+    JOIN pg_amop ON amopfamily = opcfamily AND amoppurpose = 'o'
     JOIN pg_operator ON pg_operator.oid = amopopr
     WHERE indexrelid = index
-    ORDER BY amoprighttype = opcintype DESC LIMIT 1;
+    ORDER BY amoprighttype = amoplefttype DESC LIMIT 1;
 
     -- A row would always find itself, which would flatter the index.
     neighbours := format(
@@ -219,3 +222,55 @@ BEGIN
     RETURN all_matched::float8 / nullif(all_wanted, 0);
 END
 $$;
+
+-- Without a class of its own, varbit would match both bit_hamming_ops and filter_ops.
+CREATE OPERATOR CLASS varbit_hamming_ops DEFAULT FOR TYPE varbit USING mih FAMILY bit_hamming_ops AS
+    FUNCTION 1 mih_bit_class(internal);
+COMMENT ON OPERATOR CLASS varbit_hamming_ops USING mih IS 'Hamming distance on varbit';
+
+-- Filter columns: those after an index's first, for every method.
+
+CREATE FUNCTION pgsieve_filtered(anyelement, record) RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION pgsieve_filtered(anyelement, record) IS 'implements the ~@ operator';
+CREATE OPERATOR ~@ (LEFTARG = anyelement, RIGHTARG = record, FUNCTION = pgsieve_filtered);
+COMMENT ON OPERATOR ~@ (anyelement, record)
+    IS 'always true; shows in a plan what an index filters by';
+
+CREATE FUNCTION pgsieve_filter_class(internal) RETURNS internal AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION pgsieve_filter_class(internal) IS 'implements filter_ops';
+
+-- filter_ops takes any type, so that the index can say why it refuses one. But a type that a method
+-- searches by default gets that class in every column, which must then filter too.
+DO $script$
+DECLARE
+    method name;
+    family name;
+BEGIN
+    FOR method IN
+        SELECT amname FROM pg_catalog.pg_am
+        JOIN pg_catalog.pg_proc ON pg_proc.oid OPERATOR(pg_catalog.=) amhandler::pg_catalog.oid
+        WHERE probin OPERATOR(pg_catalog.=) 'MODULE_PATHNAME'
+    LOOP
+        FOR family IN
+            SELECT opfname FROM pg_catalog.pg_opclass
+            JOIN pg_catalog.pg_opfamily ON pg_opfamily.oid OPERATOR(pg_catalog.=) opcfamily
+            JOIN pg_catalog.pg_am ON pg_am.oid OPERATOR(pg_catalog.=) opcmethod
+            JOIN pg_catalog.pg_type ON pg_type.oid OPERATOR(pg_catalog.=) opcintype
+            WHERE amname OPERATOR(pg_catalog.=) method AND opcdefault
+              AND typname OPERATOR(pg_catalog.=) ANY ('{int8,bytea}'::pg_catalog.name[])
+        LOOP
+            EXECUTE pg_catalog.format(
+                'ALTER OPERATOR FAMILY %I USING %I ADD OPERATOR 9 ~@ (anyelement, record)',
+                family, method);
+        END LOOP;
+        EXECUTE pg_catalog.format($$
+            CREATE OPERATOR CLASS filter_ops DEFAULT FOR TYPE anyelement USING %1$I AS
+                OPERATOR 9 ~@ (anyelement, record),
+                FUNCTION 1 pgsieve_filter_class(internal);
+            COMMENT ON OPERATOR CLASS filter_ops USING %1$I IS 'a filter column';
+            COMMENT ON OPERATOR FAMILY filter_ops USING %1$I IS 'a filter column';
+        $$, method);
+    END LOOP;
+END
+$script$;

@@ -8,11 +8,13 @@
 #include "utils/backend_progress.h"
 #include "utils/memutils.h"
 
+#include "am/column_keys.h"
 #include "am/width.h"
 #include "storage/rewrite.h"
 
 typedef struct BuildState {
     const OperatorClass *operator_class;
+    const FilterColumns *columns;
     Rewrite *rewrite;
     MemoryContext row_memory;
     uint32 live_width;
@@ -23,7 +25,7 @@ static void add_row(Relation index, ItemPointer tid, Datum *values, bool *is_nul
                     void *context) {
     BuildState *build = context;
     MemoryContext outer = MemoryContextSwitchTo(build->row_memory);
-    NewEntry entry = entry_for_key(build->operator_class, tid, values[0], is_null[0]);
+    NewEntry entry = entry_for_row(build->operator_class, build->columns, tid, values, is_null);
 
     MemoryContextSwitchTo(outer);
 
@@ -48,6 +50,7 @@ IndexBuildResult *am_build(Relation heap, Relation index, IndexInfo *info) {
 
     if (RelationGetNumberOfBlocks(index) != 0)
         elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(index));
+    build.columns = check_filter_columns(index);
     meta_create(index, MAIN_FORKNUM);
     build.rewrite =
         rewrite_begin(index, heap, &build.operator_class->method->format, space_survey(index));

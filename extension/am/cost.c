@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 #include "utils/selfuncs.h"
 
+#include "am/column_clauses.h"
 #include "core/common/demand.h"
 
 /* A sequential scan spends about this long for each cpu_operator_cost that it is charged. */
@@ -70,18 +71,23 @@ static SearchEstimate estimate_search(const View *view, const PlannedSearch *sea
 }
 
 /* A searcher goes by the most selective of the path's conditions. */
-static SearchEstimate estimate_path(PlannerInfo *root, const IndexPath *path, const View *view) {
+static SearchEstimate estimate_path(PlannerInfo *root, const IndexPath *path, const View *view,
+                                    double passing) {
     PlannedSearch unconditional = {
-        .ordered = path->indexorderbys != NIL, .arguments = 1, .passing = 1};
+        .ordered = path->indexorderbys != NIL, .arguments = 1, .passing = passing};
     SearchEstimate best = {.matching_rows = INFINITY};
+    List *conditions = NIL;
     ListCell *cell;
 
     /* Scans are relaxed last of all, when a path costed as exact might be gone already. */
     unconditional.relaxed =
         unconditional.ordered && limited_order(root) != NIL && index_approximates(view->index);
-    if (path->indexclauses == NIL)
+    foreach (cell, path->indexclauses)
+        if (lfirst_node(IndexClause, cell)->indexcol == 0)
+            conditions = list_concat(conditions, lfirst_node(IndexClause, cell)->indexquals);
+    if (conditions == NIL)
         return estimate_search(view, &unconditional);
-    foreach (cell, get_quals_from_indexclauses(path->indexclauses)) {
+    foreach (cell, conditions) {
         PlannedSearch search = unconditional;
         SearchEstimate estimate;
 
@@ -121,14 +127,16 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
                       Cost *total_cost, Selectivity *selectivity, double *correlation,
                       double *pages) {
     IndexOptInfo *info = path->indexinfo;
-    int orderings = list_length(path->indexorderbys);
+    int orderings;
     MemoryContext scratch, outer;
     Relation index;
     const View *view;
     SearchEstimate estimate;
-    double fraction;
+    double passing, fraction;
     Cost discarding = 0;
 
+    match_columns(root, path);
+    orderings = list_length(path->indexorderbys);
     *correlation = 0;
 
     /* count(*) is offered an index-only scan with no keys, whatever the method supports. */
@@ -148,8 +156,10 @@ void am_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
     index = index_open(info->indexoid, NoLock);
     view = view_open(index, &operator_class_of(index)->method->format);
     MemoryContextSwitchTo(outer);
-    estimate = estimate_path(root, path, view);
-    fraction = Min(Max(estimate.matching_rows, 1) / Max(stored_rows(view), 1), 1);
+    passing = columns_selectivity(root, path);
+    estimate = estimate_path(root, path, view, passing);
+    fraction = Min(Max(estimate.matching_rows, 1) / Max(stored_rows(view), 1), 1) * passing;
+    estimate.matching_rows *= passing;
 
     /* A method that ranks listed rows has the prefilter's path for a selective filter. */
     if (orderings > 0 && operator_class_of(index)->method->listed_ns == NULL)

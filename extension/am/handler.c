@@ -38,6 +38,7 @@ IndexAmRoutine *make_am_routine(const Method *method) {
     routine->amstrategies = STRATEGY_COUNT;
     routine->amsupport = OPERATOR_CLASS_PROC;
     routine->amcanorderbyop = true;
+    routine->amcanmulticol = true;
     routine->amoptionalkey = true;
     routine->amsearcharray = method->searches_arrays;
     routine->amusemaintenanceworkmem = true;

@@ -42,7 +42,7 @@ static void begin_fetching(HeapKeys *keys) {
                                           table_slot_callbacks(keys->heap));
     keys->context = CreateStandaloneExprContext();
     keys->context->ecxt_scantuple = keys->slot;
-    if (expressions != NIL)
+    if (keys->index->rd_index->indkey.values[0] == InvalidAttrNumber)
         keys->expression = ExecInitExpr(linitial(expressions), NULL);
     MemoryContextSwitchTo(outer);
 }

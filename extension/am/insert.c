@@ -15,6 +15,7 @@
 typedef struct InsertState {
     MemoryContext row_memory;
     Relation heap;
+    const FilterColumns *columns;
     uint32 tails_at_once;
     bool left_full_tail;
 } InsertState;
@@ -27,14 +28,16 @@ typedef struct InsertState {
 #define LONGEST_TAIL_BYTES ((uint64)16 << 20)
 #define LONGEST_TAIL_BYTES_BESIDE_MERGE ((uint64)1 << 20)
 
-static InsertState *insert_state(IndexInfo *info, Relation heap) {
+static InsertState *insert_state(IndexInfo *info, Relation heap, Relation index) {
     if (info->ii_AmCache == NULL) {
-        InsertState *state = MemoryContextAlloc(info->ii_Context, sizeof(InsertState));
+        MemoryContext outer = MemoryContextSwitchTo(info->ii_Context);
+        InsertState *state = palloc(sizeof(InsertState));
 
         *state = (InsertState){
             AllocSetContextCreate(info->ii_Context, "pgsieve insert", ALLOCSET_DEFAULT_SIZES), heap,
-            1};
+            filter_columns_of(index), 1};
         info->ii_AmCache = state;
+        MemoryContextSwitchTo(outer);
     }
     return info->ii_AmCache;
 }
@@ -59,9 +62,9 @@ bool am_insert(Relation index, Datum *values, bool *is_null, ItemPointer tid, Re
                IndexUniqueCheck unique_check, bool unchanged, IndexInfo *info) {
     const OperatorClass *operator_class = operator_class_of(index);
     const SegmentFormat *format = &operator_class->method->format;
-    InsertState *state = insert_state(info, heap);
+    InsertState *state = insert_state(info, heap, index);
     MemoryContext outer = MemoryContextSwitchTo(state->row_memory);
-    NewEntry entry = entry_for_key(operator_class, tid, values[0], is_null[0]);
+    NewEntry entry = entry_for_row(operator_class, state->columns, tid, values, is_null);
     TailGrowth growth = append_of_one_width(index, heap, format, &entry);
 
     if (should_try_seal(growth, format)) {

@@ -3,6 +3,7 @@
  */
 #include "am/method.h"
 
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 SettingsHook *method_settings;
@@ -20,8 +21,17 @@ bool is_pgsieve_index(Relation index) {
 
 const OperatorClass *operator_class_of(Relation index) {
     FmgrInfo *describe = index_getprocinfo(index, 1, OPERATOR_CLASS_PROC);
+    const void *found = DatumGetPointer(FunctionCall1(describe, PointerGetDatum(NULL)));
 
-    return (const OperatorClass *)DatumGetPointer(FunctionCall1(describe, PointerGetDatum(NULL)));
+    if (found == NULL)
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                errmsg("the first column of index \"%s\" needs an operator class for searching",
+                       RelationGetRelationName(index)),
+                errdetail("It has filter_ops, which is for later columns. Type %s gets that one "
+                          "if the method has no default operator class for searching it.",
+                          format_type_be(TupleDescAttr(RelationGetDescr(index), 0)->atttypid)),
+                errhint("Put the searched column first, and name its operator class."));
+    return found;
 }
 
 bool index_approximates(Relation index) {

@@ -18,7 +18,8 @@
 #define STRATEGY_BALL 2     /* key <op> ROW(query, radius), which the planner derives */
 #define STRATEGY_RELAXED 3  /* key ~? 'approximate', the planner's permission to approximate */
 #define STRATEGY_FIRST_OWN 4
-#define STRATEGY_COUNT 8
+#define STRATEGY_COLUMN 9 /* column ~@ ROW(test, argument), derived for a filter column */
+#define STRATEGY_COUNT 9
 
 /* The operator class's one support function, which returns its OperatorClass. */
 #define OPERATOR_CLASS_PROC 1
@@ -165,6 +166,17 @@ static inline NewEntry entry_for_key(const OperatorClass *operator_class, ItemPo
 
     if (!is_null)
         entry.bytes = operator_class->make_entry(operator_class, key, &entry.width);
+    return entry;
+}
+
+/* The same with the values of the filter columns, which follow the key. */
+static inline NewEntry entry_for_row(const OperatorClass *operator_class,
+                                     const FilterColumns *columns, ItemPointer tid,
+                                     const Datum *values, const bool *is_null) {
+    NewEntry entry = entry_for_key(operator_class, tid, values[0], is_null[0]);
+
+    if (columns->count > 0)
+        entry.values = pack_values(columns, values + 1, is_null + 1);
     return entry;
 }
 

@@ -87,6 +87,8 @@ int read_query(IndexScanDesc descriptor, const OperatorClass *operator_class, Se
         Condition condition = {.strategy = key->sk_strategy,
                                .is_array = (key->sk_flags & SK_SEARCHARRAY) != 0};
 
+        if (key->sk_strategy == STRATEGY_COLUMN)
+            continue;
         if (key->sk_strategy == STRATEGY_RELAXED) {
             query->relaxed = query->ordered;
             continue;

@@ -15,6 +15,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "am/column_keys.h"
 #include "am/heap_prefetch.h"
 #include "am/query.h"
 #include "core/common/demand.h"
@@ -39,11 +40,14 @@ typedef struct ScanOpaque {
     MemoryContext memory;
     MemoryContext searcher_memory;
     MemoryContext query_memory;
+    const FilterColumns *columns;
     View *view;
     SearchScope scope;
     void *searcher; /* NULL if no part has scope.width */
 
     const TidList *listed;
+    const ColumnConditions *column_conditions; /* or NULL */
+    RowFilter *listing_filter;                 /* of next_part, once its first rows are listed */
     SearchQuery query;
     int width;
     ScanStage stage;
@@ -58,7 +62,7 @@ typedef struct ScanOpaque {
     int next_match;
     int read_ahead_to; /* among the matches */
     Matches matches;
-    ItemPointerData tids[MAX_MATCHES]; /* of the matches; invalid for dead rows */
+    ItemPointerData tids[MAX_MATCHES]; /* of the matches; invalid if dead or filtered out */
 } ScanOpaque;
 
 Work last_scan_work;
@@ -143,6 +147,7 @@ static void open_view(IndexScanDesc descriptor, ScanOpaque *scan) {
                        RelationGetRelationName(descriptor->indexRelation)));
     if (descriptor->xs_snapshot->takenDuringRecovery)
         check_built_before(descriptor->xs_snapshot, descriptor->indexRelation);
+    scan->columns = filter_columns_of(descriptor->indexRelation);
     scan->view = view_open(descriptor->indexRelation, &scan->operator_class->method->format);
     MemoryContextSwitchTo(outer);
 }
@@ -183,8 +188,33 @@ static void start_query(IndexScanDesc descriptor, ScanOpaque *scan) {
 #endif
 
     scan->width = read_query(descriptor, scan->operator_class, query);
+    if (scan->columns->count > 0 &&
+        !read_column_keys(descriptor, scan->columns, &scan->column_conditions))
+        scan->width = NO_MATCH;
     query->listed = scan->listed;
     enter_stage(scan, scan->width == NO_MATCH ? STAGE_DONE : STAGE_OTHER_WIDTHS);
+}
+
+/* Lists a part's next rows that pass the filter, by their place among those. */
+static int list_passing_rows(ScanOpaque *scan, const Part *part) {
+    const uint32 *rows;
+    uint32 count;
+
+    if (scan->next_row == 0)
+        scan->listing_filter = row_filter_create(scan->column_conditions, part);
+    rows = row_filter_list(scan->listing_filter, &count);
+    count = Min(count - scan->next_row, MAX_MATCHES);
+    part_tids(part, rows + scan->next_row, (int)count, scan->tids);
+    return (int)count;
+}
+
+static int list_part_rows(ScanOpaque *scan, const Part *part) {
+    uint32 count = Min(part->rows - scan->next_row, MAX_MATCHES);
+
+    if (scan->column_conditions != NULL)
+        return list_passing_rows(scan, part);
+    part_tid_range(part, scan->next_row, count, scan->tids);
+    return (int)count;
 }
 
 /* Lists the next rows of the parts that the current stage covers; false when none is left. */
@@ -196,15 +226,22 @@ static bool list_rows(ScanOpaque *scan) {
                           ? is_null
                           : !is_null && (int)part->width != scan->width;
 
-        if (wanted && scan->next_row < part->rows) {
-            scan->matches.count = (int)Min(part->rows - scan->next_row, MAX_MATCHES);
+        scan->matches.count = wanted ? list_part_rows(scan, part) : 0;
+        if (scan->matches.count > 0) {
             scan->matches.recheck = true;
-            part_tid_range(part, scan->next_row, scan->matches.count, scan->tids);
             scan->next_row += scan->matches.count;
             return true;
         }
     }
     return false;
+}
+
+static RowFilter **make_filters(const SearchScope *scope, const ColumnConditions *conditions) {
+    RowFilter **filters = (RowFilter **)palloc(scope->part_count * sizeof(RowFilter *));
+
+    for (int i = 0; i < scope->part_count; i++)
+        filters[i] = row_filter_create(conditions, &scope->parts[i]);
+    return filters;
 }
 
 static bool start_search(IndexScanDesc descriptor, ScanOpaque *scan) {
@@ -219,12 +256,29 @@ static bool start_search(IndexScanDesc descriptor, ScanOpaque *scan) {
     scan->is_searching = true;
     scan->rows_found = 0;
     scan->query.reads_all = scan->finished_in_a_row >= FINISHED_WITHOUT_LIMIT;
+    if (scan->column_conditions != NULL)
+        scan->query.filters = make_filters(&scan->scope, scan->column_conditions);
     scan->operator_class->method->start_search(scan->searcher, &scan->query);
     return true;
 }
 
+/* Drops the rows that fail, along with their places, and returns how many are left. */
+static int keep_passing(RowFilter *filter, uint32 *rows, int *places, int count) {
+    bool passes[MAX_MATCHES];
+    int kept = 0;
+
+    row_filter_test(filter, rows, count, passes);
+    for (int i = 0; i < count; i++) {
+        rows[kept] = rows[i];
+        places[kept] = places[i];
+        kept += passes[i];
+    }
+    return kept;
+}
+
 /* Reads the TIDs of one part at a time, so that their cache misses overlap. */
-static void find_tids(const Part *parts, const Matches *matches, ItemPointerData *tids) {
+static void find_tids(const Part *parts, RowFilter *const *filters, const Matches *matches,
+                      ItemPointerData *tids) {
     bool done[MAX_MATCHES] = {0};
 
     for (int first = 0; first < matches->count; first++) {
@@ -237,9 +291,12 @@ static void find_tids(const Part *parts, const Matches *matches, ItemPointerData
         for (int i = first; i < matches->count; i++)
             if (matches->parts[i] == matches->parts[first]) {
                 done[i] = true;
+                ItemPointerSetInvalid(&tids[i]);
                 places[count] = i;
                 rows[count++] = matches->rows[i];
             }
+        if (filters != NULL)
+            count = keep_passing(filters[matches->parts[first]], rows, places, count);
         part_tids(&parts[matches->parts[first]], rows, count, found);
         for (int i = 0; i < count; i++)
             tids[places[i]] = found[i];
@@ -253,7 +310,7 @@ static bool search_rows(ScanOpaque *scan) {
     matches->wanted = next_batch_rows(scan->rows_found);
     matches->room = scan->query.ordered ? Max(matches->wanted, LEAST_ROOM) : MAX_MATCHES;
     scan->operator_class->method->next_matches(scan->searcher, matches);
-    find_tids(scan->scope.parts, matches, scan->tids);
+    find_tids(scan->scope.parts, scan->query.filters, matches, scan->tids);
     scan->rows_found += matches->count;
     scan->is_searching = matches->count > 0;
     scan->finished_in_a_row += !scan->is_searching;

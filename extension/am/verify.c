@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
 
+#include "am/verify_columns.h"
 #include "storage/cache.h"
 #include "storage/merge.h"
 
@@ -152,5 +153,7 @@ void verify_index(Relation heap, Relation index) {
     compare(index, &in_index, &in_heap);
     tuplesort_end(in_heap.rows);
     tuplesort_end(in_index.rows);
+    if (filter_column_count(index) > 0)
+        verify_filter_columns(heap, view, snapshot);
     UnregisterSnapshot(snapshot);
 }

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "core/mih/schedule.h"
+#include "mih/filtered_scan.h"
 #include "mih/jaccard.h"
 
 #define MIH_SETUP_NS 500.0
@@ -29,8 +30,15 @@ static double share_within(const Part *part, double radius) {
     return erfc((bits / 2 - radius) / sqrt(2 * bits)) / 2;
 }
 
-static double search_ns(const Part *part, double radius) {
-    float flat_ns = flat_scan_ns(part->width, part->rows, has_planes(part));
+static double scan_ns_under(const Part *part, const PlannedSearch *search, double unfiltered_ns) {
+    return search->passing < 1
+               ? Min(listed_scan_ns(part, search->passing * part->rows), unfiltered_ns)
+               : unfiltered_ns;
+}
+
+static double search_ns(const Part *part, const PlannedSearch *search, double radius) {
+    float flat_ns =
+        (float)scan_ns_under(part, search, flat_scan_ns(part->width, part->rows, has_planes(part)));
     Schedule schedule;
     float probing_ns;
 
@@ -42,10 +50,10 @@ static double search_ns(const Part *part, double radius) {
     return Min(probing_ns, flat_ns);
 }
 
-static double distance_of_first_rows(const Part *part) {
+static double distance_of_first_rows(const Part *part, double passing) {
     uint32 radius = 0;
 
-    while (radius < part->width && share_within(part, radius) * part->rows < FIRST_ROWS)
+    while (radius < part->width && share_within(part, radius) * part->rows * passing < FIRST_ROWS)
         radius += histogram_bin_width(part->width);
     return radius;
 }
@@ -56,12 +64,13 @@ SearchEstimate mih_estimate(const OperatorClass *operator_class, const Part *par
         search->strategy == STRATEGY_BALL ? UNKNOWN_RADIUS(part->width) : part->width;
     double radius = search->radius_known ? search->radius : usual_radius;
     double rows = share_within(part, radius) * part->rows;
-    double first_radius = search->ordered ? distance_of_first_rows(part) : radius;
+    double first_radius = search->ordered ? distance_of_first_rows(part, search->passing) : radius;
 
     return (SearchEstimate){
         .matching_rows = rows,
-        .startup_ns = MIH_SETUP_NS + search_ns(part, Min(radius, first_radius)),
-        .total_ns = MIH_SETUP_NS + search_ns(part, radius) + rows * HIT_NS,
+        .startup_ns = MIH_SETUP_NS + search_ns(part, search, Min(radius, first_radius)),
+        .total_ns =
+            MIH_SETUP_NS + search_ns(part, search, radius) + rows * search->passing * HIT_NS,
     };
 }
 
@@ -78,6 +87,7 @@ SearchEstimate jaccard_estimate(const OperatorClass *operator_class, const Part 
     /* scan_ns is for half of the planes. Assume that the query has the median weight. */
     if (has_planes(part))
         scan_ns *= Min(2.0 * weight_of_row(part->segment, part->rows / 2) / part->width + 0.02, 1);
+    scan_ns = scan_ns_under(part, search, scan_ns);
     return (SearchEstimate){share * part->rows, MIH_SETUP_NS + scan_ns,
-                            MIH_SETUP_NS + scan_ns + share * part->rows * HIT_NS};
+                            MIH_SETUP_NS + scan_ns + share * part->rows * search->passing * HIT_NS};
 }

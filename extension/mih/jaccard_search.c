@@ -4,6 +4,7 @@
 #include "mih/jaccard.h"
 
 #include "core/common/host.h"
+#include "mih/filtered_scan.h"
 #include "mih/plane_scan.h"
 #include "mih/stream.h"
 
@@ -13,6 +14,7 @@
 typedef struct JaccardSearcher {
     HitStream stream;
     JaccardSearch *search;
+    FlatScan *scans; /* by part */
     const Segment *reading;
 } JaccardSearcher;
 
@@ -42,7 +44,15 @@ static void offer_codes(void *context, int run, uint32 first, uint32 count, cons
     const JaccardSearcher *searcher = context;
 
     searcher->stream.scope->work->scanned += count;
-    jaccard_offer_codes(searcher->search, first, count, codes);
+    jaccard_offer_codes(searcher->search, NULL, first, count, codes);
+}
+
+static void offer_listed_codes(void *context, const uint32 *rows, uint32 count,
+                               const uint64 *codes) {
+    const JaccardSearcher *searcher = context;
+
+    searcher->stream.scope->work->scanned += count;
+    jaccard_offer_codes(searcher->search, rows, 0, count, codes);
 }
 
 /* A block's weights may span more than the search still needs. */
@@ -62,13 +72,16 @@ static ItemRun lines_of_interest(const JaccardSearcher *searcher, ItemRun rows) 
 static void read_jaccard_block(void *context, const JaccardBlock *block) {
     JaccardSearcher *searcher = context;
     const Part *part = &searcher->stream.scope->parts[block->part];
+    const FlatScan *scan = &searcher->scans[block->part];
     ItemRun rows = {block->first_row, block->rows};
 
     searcher->reading = part->segment;
-    if (has_planes(part))
-        scan_planes(part->segment, lines_of_interest(searcher, rows),
-                    stream_plane_sums(&searcher->stream),
-                    &(PlaneVisitor){jaccard_line_limit, jaccard_offer_line, searcher});
+    if (scan->kind == SCAN_LISTED)
+        visit_listed_codes(part, scan->filter, rows, offer_listed_codes, searcher);
+    else if (has_planes(part))
+        scan_planes(
+            part->segment, lines_of_interest(searcher, rows), stream_plane_sums(&searcher->stream),
+            &(PlaneVisitor){jaccard_line_limit, jaccard_offer_line, searcher, mask_of(scan)});
     else
         visit_codes(part, rows, offer_codes, searcher);
 }
@@ -103,6 +116,7 @@ void *jaccard_open_searcher(const SearchScope *scope) {
             }
         }
     }
+    searcher->scans = palloc(scope->part_count * sizeof(FlatScan));
     searcher->stream = (HitStream){scope, CurrentMemoryContext, jaccard_next_hits};
     searcher->search =
         jaccard_search_create(scope->width, blocks, count, read_jaccard_block, searcher);
@@ -113,6 +127,8 @@ void jaccard_start_search(void *context, const SearchQuery *query) {
     JaccardSearcher *searcher = context;
     HitStream *stream = &searcher->stream;
 
+    for (int i = 0; i < stream->scope->part_count; i++)
+        searcher->scans[i] = choose_flat_scan(stream->scope, query, i);
     if (stream_start(stream, query, 1))
         jaccard_search_start(searcher->search, stream->code, stream->radius, query->ordered);
 }

@@ -88,15 +88,22 @@ static void use_group(void *context, uint32 offset, uint32 length, const void *c
         plane_sums_add(block->sums, planes, count, upcoming);
 }
 
+static const uint64 *line_mask(const PlaneBlock *block, ItemRun line) {
+    return block->visitor->among != NULL ? block->visitor->among + line.first / 64 : NULL;
+}
+
 /* Lists the rows that are not yet ruled out. Returns their number, or -1 if it is above `most`. */
 static int list_survivors(const PlaneBlock *block, uint32 most, ItemRun *survivors) {
     uint32 count = 0;
 
     for (uint32 line = 0; line < lines_to_scan(block); line++) {
         ItemRun rows = line_rows(block, line);
+        const uint64 *among = line_mask(block, rows);
         uint64 marks[PLANE_LINE_WORDS];
 
         plane_sums_mark(block->sums, line, block->limits[line], marks);
+        for (uint32 word = 0; word < PLANE_LINE_WORDS && among != NULL; word++)
+            marks[word] &= among[word];
         for (uint32 word = 0; word < PLANE_LINE_WORDS; word++)
             for (; marks[word] != 0; marks[word] &= marks[word] - 1) {
                 uint32 row = word * 64 + __builtin_ctzll(marks[word]);
@@ -146,8 +153,8 @@ static void offer_lines(const PlaneBlock *block) {
 
     for (uint32 line = 0; line < lines_to_scan(block); line++) {
         ItemRun rows = line_rows(block, line);
-        uint32 found =
-            plane_sums_filter(block->sums, line, visitor->limit(visitor->context, rows), near);
+        uint32 found = plane_sums_filter(block->sums, line, visitor->limit(visitor->context, rows),
+                                         line_mask(block, rows), near);
 
         while (found > 0 && near[found - 1].index >= rows.count)
             found--;

@@ -11,6 +11,7 @@ typedef struct PlaneVisitor {
     uint32 (*limit)(void *context, ItemRun line); /* must never rise during a scan */
     void (*take)(void *context, uint32 first_row, const NearCode *near, uint32 count);
     void *context;
+    const uint64 *among; /* a row filter's bitmap, or NULL for all rows */
 } PlaneVisitor;
 
 /* `rows` must begin at a line, and `sums` must be set to the query. */

@@ -3,22 +3,28 @@
  */
 #include "mih/mih.h"
 
-#include "core/mih/schedule.h"
+#include "mih/filtered_scan.h"
 #include "mih/plane_scan.h"
 #include "mih/stream.h"
 
 typedef struct HammingSearcher {
     HitStream stream;
     MihSearch *search;
+    MihPart *parts;
 } HammingSearcher;
 
 typedef struct PartReader {
     HammingSearcher *searcher;
     const Part *part;
+    FlatScan scan;
 } PartReader;
 
 static void offer_rows(void *search, int run, uint32 first, uint32 count, const void *codes) {
     mih_offer_rows(search, first, count, codes);
+}
+
+static void offer_listed(void *search, const uint32 *rows, uint32 count, const uint64 *codes) {
+    mih_offer_listed(search, rows, count, codes);
 }
 
 static uint32 hamming_line_limit(void *search, ItemRun line) {
@@ -33,9 +39,12 @@ static void scan_part(void *context, MihSearch *search) {
     const PartReader *reader = context;
     ItemRun rows = {0, reader->part->rows};
 
-    if (has_planes(reader->part))
+    if (reader->scan.kind == SCAN_LISTED)
+        visit_listed_codes(reader->part, reader->scan.filter, rows, offer_listed, search);
+    else if (has_planes(reader->part))
         scan_planes(reader->part->segment, rows, stream_plane_sums(&reader->searcher->stream),
-                    &(PlaneVisitor){hamming_line_limit, hamming_offer_line, search});
+                    &(PlaneVisitor){hamming_line_limit, hamming_offer_line, search,
+                                    mask_of(&reader->scan)});
     else
         visit_codes(reader->part, rows, offer_rows, search);
 }
@@ -88,14 +97,32 @@ void *mih_open_searcher(const SearchScope *scope) {
         parts[i] = (MihPart){.layout = hashed_layout(part),
                              .rows = part->rows,
                              .context = &readers[i],
-                             .scan_ns = flat_scan_ns(part->width, part->rows, has_planes(part)),
                              .scan = scan_part,
                              .probe = probe_segment,
                              .fetch = fetch_codes};
     }
+    searcher->parts = parts;
     searcher->stream = (HitStream){scope, CurrentMemoryContext, hamming_next_hits};
     searcher->search = mih_search_create(scope->width, parts, scope->part_count, scope->work);
     return searcher;
+}
+
+/* Returns the query's sparsity. */
+static uint32 choose_scans(const HammingSearcher *searcher, const SearchQuery *query) {
+    const SearchScope *scope = searcher->stream.scope;
+    uint64 rows = 0, passing = 0;
+
+    for (int i = 0; i < scope->part_count; i++) {
+        PartReader *reader = searcher->parts[i].context;
+
+        reader->scan = choose_flat_scan(scope, query, i);
+        searcher->parts[i].scan_ns = reader->scan.ns;
+        if (query->ordered && query->filters != NULL) {
+            rows += reader->part->rows;
+            passing += row_filter_most_rows(query->filters[i]);
+        }
+    }
+    return (uint32)Min(rows / Max(passing, 1), PG_UINT32_MAX);
 }
 
 void mih_start_search(void *context, const SearchQuery *query) {
@@ -105,5 +132,6 @@ void mih_start_search(void *context, const SearchQuery *query) {
     if (stream_start(stream, query, stream->scope->width))
         mih_search_start(searcher->search,
                          &(MihQuery){stream->code, (uint32)stream->radius, query->ordered,
-                                     query->relaxed ? candidate_factor : 0});
+                                     query->relaxed ? candidate_factor : 0,
+                                     .sparsity = choose_scans(searcher, query)});
 }

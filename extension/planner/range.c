@@ -7,6 +7,8 @@
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 
+#include "am/column_clauses.h"
+
 /* The IndexPath or BitmapOrPath that serves one clause. */
 typedef struct ClausePath {
     Path *path;
@@ -72,20 +74,30 @@ static Path *build_or_path(PlannerInfo *root, RelOptInfo *rel, RestrictInfo *cla
     return (Path *)create_bitmap_or_path(root, rel, paths);
 }
 
+/* Without the conditions on filter columns, which are clauses of their own. */
+static Selectivity selectivity_of_balls(PlannerInfo *root, const Path *path) {
+    Selectivity sum = 0;
+
+    if (IsA(path, IndexPath))
+        return ((IndexPath *)path)->indexselectivity / columns_selectivity(root, (IndexPath *)path);
+    foreach_ptr (Path, arm, ((BitmapOrPath *)path)->bitmapquals)
+        sum += selectivity_of_balls(root, arm);
+    return Min(sum, 1);
+}
+
 /* Also records the selectivity of each clause that gets a path. */
 static List *build_clause_paths(PlannerInfo *root, RelOptInfo *rel, List *clauses, bool are_joins) {
     List *paths = NIL;
 
     foreach_ptr (RestrictInfo, clause, clauses) {
         ClausePath found = {0};
-        Cost unused;
 
         if (!are_joins || join_clause_is_movable_to(clause, rel))
             found.path = restriction_is_or_clause(clause) ? build_or_path(root, rel, clause)
                                                           : build_ball_path(root, rel, clause);
         if (found.path == NULL)
             continue;
-        cost_bitmap_tree_node(found.path, &unused, &found.selectivity);
+        found.selectivity = selectivity_of_balls(root, found.path);
         set_selectivity(rel, clause, found.selectivity);
         found.volatile_qual = are_joins ? VOLATILE_NONE : find_volatile_qual(root, rel, clause);
         paths = lappend(paths, FLAT_COPY(ClausePath, &found));

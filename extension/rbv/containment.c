@@ -15,17 +15,17 @@
 #define FEW_FOR_COMPACT 8
 #define FEW_AFTER_CELLS 32
 
-/* The cell filter costs the same however sparse a zone is. It needs this many candidates a zone. */
-#define DENSE_FOR_ONE_POINT 2
-#define DENSE_FOR_SEVERAL 64
+/* Testing a match against the row filter costs as much as starting from this many of its rows. */
+#define ROWS_FOR_A_TEST 64
 
-/* It is repeated further down a tree once the spread has shrunk to this share. */
+/* The cell filter is repeated further down a tree once the spread has shrunk to this share. */
 #define MUCH_TIGHTER 0.6F
 
 struct Containment {
     const SearchScope *scope;
     PointGroup *roots;
     uint32 root_count;
+    uint32 point_count;
 
     RangeMatches found;
     uint32 found_capacity;
@@ -44,6 +44,7 @@ Containment *containment_open(const SearchScope *scope) {
 }
 
 void containment_start(Containment *search, const float *const *points, uint32 point_count) {
+    search->point_count = point_count;
     search->roots = groups_create(points, point_count, &search->root_count);
 }
 
@@ -82,7 +83,8 @@ static void refine_row(void *context, uint32 row, const PackedSphere *sphere) {
         search->on_match->visit(search->on_match->context, row, sphere);
 }
 
-/* What a group hands to its halves. A root is given NULLs, which mean all rows. */
+/* What a group hands to its halves. A root is given NULLs, which mean all rows, or a row filter's.
+ */
 typedef struct GroupState {
     const PointGroup *group;
     const CandidateRows *candidates;
@@ -132,15 +134,25 @@ static void search_for_group(Containment *search, const ZoneRange *range, PointG
         search_for_group(search, range, &group->halves[1], left);
         return;
     }
-    if (group->halves == NULL &&
-        left.rows > 4 * FEW_ROWS + candidates.live_count * DENSE_FOR_ONE_POINT)
+    if (group->halves == NULL && cells_pay_for_one_point(left.rows, &candidates))
         filter_by_cells(range, group, OWN_RADIUS, &candidates);
     visit_candidates(range, &candidates, search->is_found,
                      (SphereVisitor){refine_row, &refinement});
 }
 
+/* It pays if the filter rules out whole zones, or if many matches would have to be tested. */
+static bool starts_from_columns(const Containment *search, const ZoneRange *range) {
+    double matches = range->layout->match_share * range->part->rows * search->point_count;
+
+    return search->on_match != NULL || row_filter_most_rows(range->filter) <
+                                           zone_count(range->layout) + matches * ROWS_FOR_A_TEST;
+}
+
 const RangeMatches *containment_search(Containment *search, const ZoneRange *range,
                                        const SphereVisitor *on_match) {
+    GroupState all = {.rows = PG_UINT32_MAX, .cells_spread = INFINITY};
+    CandidateRows passing;
+
     for (uint32 i = 0; i < search->found.count; i++)
         *row_word(search->is_found, search->found.rows[i] - search->first_row) = 0;
     search->found = (RangeMatches){search->found.rows};
@@ -153,12 +165,15 @@ const RangeMatches *containment_search(Containment *search, const ZoneRange *ran
         visit_tail(range, (SphereVisitor){refine_row, &refinement});
         return &search->found;
     }
+    if (range->filter != NULL && starts_from_columns(search, range)) {
+        all.rows = filter_by_columns(range, &passing);
+        all.candidates = &passing;
+    }
     for (uint32 i = 0; i < search->root_count; i++) {
         CHECK_FOR_INTERRUPTS();
         if (range->first_zone == 0)
             group_locate(&search->roots[i], range->layout);
-        search_for_group(search, range, &search->roots[i],
-                         (GroupState){.rows = PG_UINT32_MAX, .cells_spread = INFINITY});
+        search_for_group(search, range, &search->roots[i], all);
     }
     return &search->found;
 }

@@ -33,11 +33,13 @@ static double matching_rows(const Part *part) {
 SearchEstimate rbv_estimate(const OperatorClass *operator_class, const Part *part,
                             const PlannedSearch *search) {
     double matches = Min(matching_rows(part) * search->arguments, part->rows);
-    double first_ns = part->rows * CHECK_NS, all_ns = first_ns;
+    double passing = part->rows * search->passing;
+    double first_ns = passing * CHECK_NS, all_ns = first_ns;
 
     if (search->strategy == InvalidStrategy) {
         first_ns = part->rows * NEAREST_ROW_NS + Min(part->rows, FIRST_TIER_ROWS) * MATCH_NS;
-        return (SearchEstimate){part->rows, first_ns, first_ns + part->rows * ORDERED_ROW_NS};
+        first_ns = Min(first_ns, passing * MATCH_NS);
+        return (SearchEstimate){part->rows, first_ns, first_ns + passing * ORDERED_ROW_NS};
     }
     if (part->segment != NULL && search->strategy == STRATEGY_BALL) {
         first_ns = all_ns = SEGMENT_NS + part->rows * NEAREST_ROW_NS;
@@ -45,10 +47,11 @@ SearchEstimate rbv_estimate(const OperatorClass *operator_class, const Part *par
         const RbvLayout *layout = layout_of(part->segment);
         double row_ns = layout->bins.lanes > 0 ? VECTOR_ROW_NS : CELL_ROW_NS;
 
-        first_ns = SEGMENT_NS + layout->first_tier_zones * ZONE_ROWS * row_ns;
-        all_ns = SEGMENT_NS + part->rows * row_ns;
+        all_ns = SEGMENT_NS + Min(part->rows * row_ns, passing * MATCH_NS);
+        first_ns = Min(SEGMENT_NS + layout->first_tier_zones * ZONE_ROWS * row_ns, all_ns);
     }
-    all_ns = all_ns * search->arguments + matches * (search->ordered ? ORDERED_ROW_NS : MATCH_NS);
+    all_ns = all_ns * search->arguments +
+             matches * search->passing * (search->ordered ? ORDERED_ROW_NS : MATCH_NS);
     return (SearchEstimate){matches, search->ordered ? all_ns : first_ns * search->arguments,
                             all_ns};
 }

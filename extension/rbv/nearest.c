@@ -22,6 +22,7 @@ struct Nearest {
     float *scratch;
 
     const float *point;
+    RowFilter *const *filters;
     Containment *among;
     double beyond;     /* no row that is this far is wanted */
     RowQueue measured; /* rows whose exact distance is known */
@@ -57,9 +58,10 @@ Nearest *nearest_open(const SearchScope *scope) {
     return search;
 }
 
-void nearest_start(Nearest *search, Datum query, Containment *among, double radius) {
-    heap_distances_start(search->heap, query);
-    search->point = vector_floats(vector_value(query));
+void nearest_start(Nearest *search, const SearchQuery *query, Containment *among, double radius) {
+    heap_distances_start(search->heap, query->order_by.value);
+    search->point = vector_floats(vector_value(query->order_by.value));
+    search->filters = query->filters;
     search->among = among;
     search->beyond = nextafter(Max(radius, 0), INFINITY);
     search->measured = (RowQueue){0};
@@ -95,7 +97,7 @@ static void offer_row(void *context, uint32 row, const PackedSphere *sphere) {
 static void select_batch(Nearest *search) {
     size_t most = Max((size_t)work_mem * 1024 / (2 * sizeof(QueuedRow)), FIRST_PASS_ROWS);
     SphereVisitor offer = {offer_row, search};
-    ZoneRange range = {.reads_all = search->among != NULL};
+    ZoneRange range = {.reads_all = search->among != NULL, .filters = search->filters};
 
     if (search->batch == NULL) {
         search->wanted = FIRST_PASS_ROWS;

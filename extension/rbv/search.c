@@ -112,12 +112,11 @@ void rbv_start_search(void *state, const SearchQuery *query) {
     Containment *among = served != NULL && !is_ball ? start_containment(searcher, served) : NULL;
 
     searcher->query = query;
-    searcher->range = (ZoneRange){.reads_all = query->reads_all};
+    searcher->range = (ZoneRange){.reads_all = query->reads_all, .filters = query->filters};
     searcher->unreturned.count = 0;
     searcher->within = is_ball && !query->ordered ? within_start(served) : NULL;
     if (query->ordered)
-        nearest_start(searcher->nearest, query->order_by.value, among,
-                      ordered_radius(query, served));
+        nearest_start(searcher->nearest, query, among, ordered_radius(query, served));
 }
 
 void rbv_next_matches(void *state, Matches *matches) {

@@ -21,18 +21,25 @@ struct Within {
 void visit_rows_near(const ZoneRange *range, const float *point, double bound,
                      SphereVisitor visitor) {
     PointGroup group = {.points = &point, .point_count = 1, .centroid = point};
-    CandidateRows candidates;
+    CandidateRows candidates, passing;
+    uint32 rows;
     double radius;
 
     if (range->layout == NULL) {
         visit_tail(range, visitor);
         return;
     }
+    rows = range->filter != NULL ? filter_by_columns(range, &passing) : PG_UINT32_MAX;
+    if (rows <= FEW_ROWS) {
+        visit_candidates(range, &passing, NULL, visitor);
+        return;
+    }
     radius = (bound + range->layout->largest_error) * (1 + 1e-6);
     group_locate(&group, range->layout);
     group_widen(&group, range->layout, radius);
-    filter_by_zone_map(range, &group, NULL, &candidates);
-    filter_by_cells(range, &group, nextafterf((float)Max(radius, 0), INFINITY), &candidates);
+    filter_by_zone_map(range, &group, range->filter != NULL ? &passing : NULL, &candidates);
+    if (cells_pay_for_one_point(rows, &candidates))
+        filter_by_cells(range, &group, nextafterf((float)Max(radius, 0), INFINITY), &candidates);
     visit_candidates(range, &candidates, NULL, visitor);
 }
 

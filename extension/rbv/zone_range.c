@@ -20,8 +20,13 @@ bool next_zone_range(const SearchScope *scope, ZoneRange *range) {
             return false;
         first = 0;
     }
-    *range = (ZoneRange){part, scope->work, .first_zone = first, .zones = TAIL_RANGE_ZONES,
-                         .reads_all = range->reads_all};
+    *range = (ZoneRange){part,
+                         scope->work,
+                         .first_zone = first,
+                         .zones = TAIL_RANGE_ZONES,
+                         .reads_all = range->reads_all,
+                         .filters = range->filters};
+    range->filter = range->filters != NULL ? range->filters[part - scope->parts] : NULL;
     if (part->segment == NULL)
         return true;
 
@@ -34,12 +39,15 @@ bool next_zone_range(const SearchScope *scope, ZoneRange *range) {
 
 void visit_tail(const ZoneRange *range, SphereVisitor visitor) {
     const Part *part = range->part;
+    const uint64 *passing = range->filter != NULL ? row_filter_bitmap(range->filter) : NULL;
     uint32 end = Min(part->rows, (range->first_zone + range->zones) * ZONE_ROWS);
 
     for (uint32 row = range->first_zone * ZONE_ROWS; row < end; row++) {
         PackedSpheres spheres = {part->width, part->rows, part->tail->entries};
 
         CHECK_FOR_INTERRUPTS();
+        if (passing != NULL && !bitmap_has(passing, row))
+            continue;
         visitor.visit(visitor.context, row, packed_sphere_at(spheres, row));
         range->work->scanned++;
     }

@@ -16,9 +16,11 @@ typedef struct ZoneRange {
     uint32 first_zone;
     uint32 zones;
     bool reads_all; /* no early stop is expected, so the first tier needs no range of its own */
+    RowFilter *const *filters; /* the query's */
+    RowFilter *filter;         /* the part's, or NULL */
 } ZoneRange;
 
-/* Moves on from a range, or to the first from a zeroed one; false after the last. */
+/* Moves on from a range, or to the first from one with no part; false after the last. */
 bool next_zone_range(const SearchScope *scope, ZoneRange *range);
 
 /* Zones are numbered from the range's first. Only the live ones have meaningful rows. */
@@ -37,7 +39,7 @@ typedef struct SphereVisitor {
 void visit_candidates(const ZoneRange *range, const CandidateRows *candidates,
                       const ZoneBits *skipped, SphereVisitor visitor);
 
-/* Visits every row of a range of the tail. */
+/* Visits the rows of a range of the tail, or those that pass its filter. */
 void visit_tail(const ZoneRange *range, SphereVisitor visitor);
 
 /* Columns that are read side by side. Item i of column c is at `starts[c] + i` in their array. */

@@ -80,7 +80,7 @@ bool scann_reread(const Segment *segment, Relation heap, EntryVisitor visit, voi
     bool has_failed = false;
     Batch batch = {segment, heap, operator_class_of(segment->index), length};
 
-    if (!can_catch_errors() && RelationGetIndexExpressions(segment->index) != NIL)
+    if (!can_catch_errors() && segment->index->rd_index->indkey.values[0] == InvalidAttrNumber)
         return false;
     batch.entries = palloc(most * entry_size(length));
     for (uint32 first = 0; first < total; first += batch.count) {

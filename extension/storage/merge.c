@@ -7,8 +7,10 @@
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
+#include "core/common/host.h"
 #include "core/common/random.h"
 #include "storage/attempt.h"
+#include "storage/columns/read.h"
 #include "storage/disk.h"
 #include "storage/policy.h"
 #include "storage/rewrite.h"
@@ -19,6 +21,8 @@
 /* Vacuum holds back if this share of the sampled rows is kept only for old snapshots. */
 #define SAMPLED_ROWS 128
 #define DELETED_SHARE (1.0 / 3)
+
+#define ROWS_BETWEEN_CHECKS 1024
 
 /* The rows of some parts on their way into new segments. */
 typedef struct RowCopy {
@@ -35,13 +39,19 @@ typedef struct RowCopy {
 } RowCopy;
 
 static bool copy_row(void *context, const Part *part, ItemPointer tid, const void *entry) {
-    RowCopy *copy = context;
-
-    if (copy->is_dead != NULL && copy->is_dead(tid, copy->context))
-        copy->dead++;
-    else
-        rewrite_add(copy->rewrite, &(NewEntry){*tid, part->width, entry});
+    rewrite_add(((RowCopy *)context)->rewrite, &(NewEntry){*tid, part->width, entry});
     return true;
+}
+
+static void copy_row_values(void *rewrite, const Part *part, ItemPointer tid, Bytes values) {
+    rewrite_add_values(rewrite, part->width, tid, values);
+}
+
+/* Filter columns lose nothing, so they come from the segment wherever its entries come from. */
+static void copy_values(const RowCopy *copy, const Part *part) {
+    if (part->segment->info.columns > 0)
+        part_visit_values(filter_columns_of(copy->view->index), part, maintenance_bytes() / 4,
+                          copy_row_values, copy->rewrite);
 }
 
 static void add_reread_row(void *context, ItemPointer tid, const void *entry) {
@@ -57,6 +67,7 @@ static bool is_lossy(const View *view, const Part *part) {
 static void copy_segment_rows(RowCopy *copy, const Part *part) {
     const View *view = copy->view;
 
+    copy_values(copy, part);
     copy->width = part->width;
     if (is_lossy(view, part)) {
         if (copy->heap != NULL &&
@@ -81,12 +92,30 @@ static const Part *find_base(const RowCopy *copy) {
     return base;
 }
 
+static void copy_tail_rows(RowCopy *copy, const Part *part) {
+    const TailRows *rows = part->tail;
+    size_t bytes = entry_bytes(copy->view->format, part->width);
+
+    for (uint32 row = 0; row < part->rows; row++) {
+        NewEntry entry = {rows->tids[row], part->width, rows->entries + row * bytes};
+
+        if (row % ROWS_BETWEEN_CHECKS == 0)
+            host_check_interrupts();
+        if (rows->values != NULL)
+            entry.values = tail_values(rows, row);
+        if (copy->is_dead != NULL && copy->is_dead(&entry.tid, copy->context))
+            copy->dead++;
+        else
+            rewrite_add(copy->rewrite, &entry);
+    }
+}
+
 static void copy_tail(void *argument) {
     RowCopy *copy = argument;
     const View *view = copy->view;
 
     for (int i = (int)view->meta.segment_count; i < view->part_count; i++)
-        part_visit_rows(view, &view->parts[i], true, copy_row, copy);
+        copy_tail_rows(copy, &view->parts[i]);
     rewrite_replace_tail(copy->rewrite, &view->meta.tail);
     rewrite_build(copy->rewrite);
 }
@@ -105,7 +134,9 @@ static void copy_chosen(void *argument) {
             copy_segment_rows(copy, &view->parts[i]);
         rewrite_replace_segment(copy->rewrite, view->parts[i].segment);
     }
-    if (base != NULL && !rewrite_extend(copy->rewrite, base->segment))
+    if (base != NULL && rewrite_extend(copy->rewrite, base->segment))
+        copy_values(copy, base);
+    else if (base != NULL)
         copy_segment_rows(copy, base);
     rewrite_build(copy->rewrite);
 }

@@ -41,7 +41,7 @@ typedef struct SegmentInfo {
     uint32 root_page;
     uint32 root_bytes;
     uint16 layout;  /* of the method's arrays: 0 for those of format 1 */
-    uint16 columns; /* further ones, whose arrays follow the root. Always 0 so far. */
+    uint16 columns; /* filter columns, whose arrays follow the root */
 } SegmentInfo;
 
 /* The tail is bytes [start, end) of a log that only grows, whose nth page has the ordinal n. */

@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 
 #include "core/common/host.h"
+#include "storage/columns/build.h"
 
 uint32 max_segment_rows = MAX_SEGMENT_ROWS;
 
@@ -17,6 +18,7 @@ typedef struct PendingSegment {
     uint32 width;
     Spool *entries;
     const Segment *base;
+    ColumnBuild *columns; /* NULL until a row has values for filter columns */
 } PendingSegment;
 
 struct Rewrite {
@@ -84,14 +86,18 @@ static void build_tids_only(const SegmentBuild *build) {
 
 static size_t build_memory(const PendingSegment *pending) {
     size_t memory = maintenance_bytes();
+    size_t for_columns = pending->columns != NULL ? memory / COLUMN_SHARE_OF_MEMORY : 0;
 
-    return memory - Min(spool_memory(pending->entries), memory / 2);
+    return memory - Min(spool_memory(pending->entries), memory / 2) - for_columns;
 }
 
 static void build_segment(Rewrite *rewrite, PendingSegment *pending) {
     MemoryContext scratch =
         AllocSetContextCreate(rewrite->memory, "pgsieve segment build", ALLOCSET_DEFAULT_SIZES);
+    MemoryContext method_memory =
+        AllocSetContextCreate(scratch, "pgsieve method's build", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(scratch);
+    SegmentInfo *built = &rewrite->built[rewrite->built_count];
     const Segment *base = pending->base;
     uint32 rows = spool_count(pending->entries) + (base ? base->info.rows - base->info.dead : 0);
     SegmentBuild build = {
@@ -107,13 +113,25 @@ static void build_segment(Rewrite *rewrite, PendingSegment *pending) {
     };
 
     check_segment_count(rewrite->index, rewrite->built_count + 1);
+    if (pending->columns != NULL)
+        column_build_watch(pending->columns, build.writer);
+    MemoryContextSwitchTo(method_memory);
     (pending->width == NULL_WIDTH ? build_tids_only : rewrite->format->build)(&build);
-    rewrite->built[rewrite->built_count] = segment_end(build.writer);
-    rewrite->built[rewrite->built_count++].layout = current_layout(rewrite->format, pending->width);
+    MemoryContextSwitchTo(scratch);
+    MemoryContextDelete(method_memory);
+    spool_destroy(pending->entries);
+
+    if (pending->columns != NULL) {
+        column_build_write(pending->columns, build.writer);
+        column_build_end(pending->columns);
+    }
+    *built = segment_end(build.writer);
+    built->layout = current_layout(rewrite->format, pending->width);
+    built->columns = pending->columns != NULL ? (uint16)filter_column_count(rewrite->index) : 0;
+    rewrite->built_count++;
 
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(scratch);
-    spool_destroy(pending->entries);
 }
 
 static PendingSegment *pending_of_width(Rewrite *rewrite, uint32 width) {
@@ -135,9 +153,21 @@ static PendingSegment *pending_of_width(Rewrite *rewrite, uint32 width) {
     return pending;
 }
 
+void rewrite_add_values(Rewrite *rewrite, uint32 width, ItemPointer tid, Bytes values) {
+    PendingSegment *pending = pending_of_width(rewrite, width);
+    MemoryContext outer = MemoryContextSwitchTo(rewrite->memory);
+
+    if (pending->columns == NULL)
+        pending->columns = column_build_begin(rewrite->index, maintenance_bytes());
+    column_build_add(pending->columns, tid, values);
+    MemoryContextSwitchTo(outer);
+}
+
 void rewrite_add(Rewrite *rewrite, const NewEntry *entry) {
     PendingSegment *pending = pending_of_width(rewrite, entry->width);
 
+    if (entry->values.size > 0)
+        rewrite_add_values(rewrite, entry->width, (ItemPointer)&entry->tid, entry->values);
     spool_add(pending->entries, &entry->tid, entry->bytes);
     if (spool_count(pending->entries) == max_segment_rows) {
         build_segment(rewrite, pending);

@@ -24,6 +24,12 @@ Rewrite *rewrite_begin(Relation index, Relation building_on, const SegmentFormat
                        FreeSpace *space);
 void rewrite_add(Rewrite *rewrite, const NewEntry *entry);
 
+/*
+ * For a row whose entry will come without its filter columns' values. They must come before it, and
+ * all such rows of one width must fit one segment.
+ */
+void rewrite_add_values(Rewrite *rewrite, uint32 width, ItemPointer tid, Bytes values);
+
 /* Adds a copy of a whole segment, tombstones included. */
 void rewrite_add_segment(Rewrite *rewrite, const Segment *segment);
 

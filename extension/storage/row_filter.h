@@ -8,9 +8,13 @@
 #ifndef PGSIEVE_STORAGE_ROW_FILTER_H
 #define PGSIEVE_STORAGE_ROW_FILTER_H
 
-#include "postgres.h"
+#include "storage/columns/condition.h"
+#include "storage/view.h"
 
 typedef struct RowFilter RowFilter;
+
+/* For at least one condition. All that it works out goes in the current memory context. */
+RowFilter *row_filter_create(const ColumnConditions *conditions, const Part *part);
 
 /* A cheap upper bound on the rows that pass. It is exact for one condition on a scalar column. */
 uint32 row_filter_most_rows(RowFilter *filter);
@@ -18,8 +22,21 @@ uint32 row_filter_most_rows(RowFilter *filter);
 /* The rows that pass, ascending. The cost is in proportion to row_filter_most_rows. */
 const uint32 *row_filter_list(RowFilter *filter, uint32 *count);
 
-/* Bit `row % 64` of word `row / 64` for each row of the part, then zeroes and a further word. */
+/* How many of an ascending list's rows are below `row`. */
+static inline uint32 rows_before(const uint32 *rows, uint32 count, uint32 row) {
+    const uint32 *place = rows;
+
+    for (uint32 left = count; left > 1; left -= left / 2)
+        place += place[left / 2] < row ? left / 2 : 0;
+    return (uint32)(place - rows) + (count > 0 && *place < row);
+}
+
+/* Bit `row % 64` of word `row / 64` for each row of the part, then zeroes and eight more words. */
 const uint64 *row_filter_bitmap(RowFilter *filter);
+
+static inline bool bitmap_has(const uint64 *bitmap, uint32 row) {
+    return bitmap[row / 64] >> row % 64 & 1;
+}
 
 /*
  * Tests rows that come in any order. A few cost a lookup each, and once those have added up to the

@@ -35,6 +35,7 @@ typedef struct SegmentCache {
     uint32 loads;
     const void *root; /* as given to segment_set_root */
     void *derived;    /* the method's own, in `memory`; assign it only once it is complete */
+    const void *column_roots; /* NULL until a filter column is read */
 } SegmentCache;
 
 /* One user's handle on a segment. */

@@ -1,8 +1,9 @@
 /*
  * tail.c: appending entries to the tail, and copying them into backend memory.
  *
- * An entry is an EntryHeader followed by the method's bytes, and may span pages. It exists once
- * the metapage's `end` has moved past it; bytes beyond `end` are leftovers of a failed insert.
+ * An entry is an EntryHeader followed by the method's bytes and the values of any filter columns,
+ * and may span pages. It exists once the metapage's `end` has moved past it; bytes beyond `end` are
+ * leftovers of a failed insert.
  */
 #include "storage/tail.h"
 
@@ -75,20 +76,24 @@ static void write_entry(Relation index, Buffer meta_buffer, const char *bytes, s
 
 TailGrowth tail_append(Relation index, const SegmentFormat *format, const NewEntry *entry,
                        bool despite_doubt) {
-    size_t length = tail_row_bytes(format, entry->width);
-    uint32 bytes = entry_bytes(format, entry->width);
+    uint32 bytes = entry_bytes(format, entry->width), stated = bytes + entry->values.size;
+    bool is_sized = current_layout(format, entry->width) > 0 || entry->values.size > 0;
+    size_t length = sizeof(EntryHeader) + (is_sized ? sizeof(stated) : 0) + stated;
     EntryHeader *header = palloc(length);
+    char *content = (char *)header + length - stated;
     TailGrowth growth;
     Buffer meta_buffer;
     const Meta *meta;
 
     *header = (EntryHeader){entry->tid, (uint16)entry->width};
-    if (current_layout(format, entry->width) > 0) {
+    if (is_sized) {
         header->tid.ip_posid |= SIZED_ENTRY;
-        memcpy(header + 1, &bytes, sizeof(bytes));
+        memcpy(header + 1, &stated, sizeof(stated));
     }
     if (entry->width != NULL_WIDTH)
-        memcpy((char *)header + length - bytes, entry->bytes, bytes);
+        memcpy(content, entry->bytes, bytes);
+    if (entry->values.size > 0)
+        memcpy(content + bytes, entry->values.data, entry->values.size);
 
     meta_buffer = meta_lock(index, BUFFER_LOCK_EXCLUSIVE);
     meta = locked_meta(meta_buffer);
@@ -126,6 +131,7 @@ void tail_move(Relation index, FreeSpace *space, TailInfo *tail) {
 
 typedef struct TailReader {
     Relation index;
+    const FilterColumns *columns; /* NULL if there are none */
     uint64 id;
     uint64 position;
     BlockNumber block; /* holds `position` */
@@ -159,7 +165,7 @@ static void read_bytes(TailReader *reader, char *bytes, size_t length) {
 }
 
 /* The rows of this width, with room for one more. */
-static TailRows *rows_with_room(TailCopy *copy, uint32 width, size_t bytes) {
+static TailRows *rows_with_room(TailCopy *copy, uint32 width, size_t bytes, uint32 value_bytes) {
     MemoryContext outer = MemoryContextSwitchTo(copy->memory);
     TailRows *rows = NULL;
     ListCell *cell;
@@ -177,7 +183,18 @@ static TailRows *rows_with_room(TailCopy *copy, uint32 width, size_t bytes) {
 
         rows->tids = host_realloc(rows->tids, capacity * sizeof(ItemPointerData));
         rows->entries = host_realloc(rows->entries, capacity * bytes);
+        if (value_bytes > 0)
+            rows->value_ends = host_resize(rows->value_ends, capacity * sizeof(size_t));
         rows->capacity = capacity;
+    }
+    if (value_bytes > 0) {
+        size_t end = tail_values_start(rows, rows->count) + value_bytes;
+
+        if (end > rows->value_capacity) {
+            rows->values = host_resize(rows->values, 2 * end);
+            rows->value_capacity = 2 * end;
+        }
+        rows->value_ends[rows->count] = end;
     }
     MemoryContextSwitchTo(outer);
     return rows;
@@ -188,6 +205,10 @@ TailCopy *tail_copy_create(const TailInfo *tail, MemoryContext memory) {
 
     *copy = (TailCopy){memory, tail->start, tail->start_block, NIL};
     return copy;
+}
+
+static void report_broken_entry(Relation index, const TailCopy *copy) {
+    report_damage(index, psprintf("Block %u holds a broken entry.", copy->end_block));
 }
 
 static void read_entry(TailReader *reader, TailCopy *copy, const SegmentFormat *format,
@@ -206,10 +227,11 @@ static void read_entry(TailReader *reader, TailCopy *copy, const SegmentFormat *
     stated = stored = is_old ? format->upgrade->old_entry_bytes(header.width) : bytes;
     if (is_sized)
         read_bytes(reader, (char *)&stated, sizeof(stated));
-    if (!ItemPointerIsValid(&header.tid) || stated != stored || reader->position + stored > end)
-        report_damage(reader->index, psprintf("Block %u holds a broken entry.", copy->end_block));
+    if (!ItemPointerIsValid(&header.tid) || reader->position + stated > end ||
+        (reader->columns != NULL ? stated <= stored : stated != stored))
+        report_broken_entry(reader->index, copy);
 
-    rows = rows_with_room(copy, header.width, bytes);
+    rows = rows_with_room(copy, header.width, bytes, stated - stored);
     entry = rows->entries + (size_t)rows->count * bytes;
     if (is_old) {
         char *old_entry = palloc(stored);
@@ -220,6 +242,11 @@ static void read_entry(TailReader *reader, TailCopy *copy, const SegmentFormat *
     } else {
         read_bytes(reader, entry, stored);
     }
+    if (reader->columns != NULL) {
+        read_bytes(reader, rows->values + tail_values_start(rows, rows->count), stated - stored);
+        if (!is_well_formed(reader->columns, tail_values(rows, rows->count)))
+            report_broken_entry(reader->index, copy);
+    }
     rows->tids[rows->count++] = header.tid;
 }
 
@@ -227,7 +254,10 @@ void tail_copy_catch_up(TailCopy *copy, Relation index, const SegmentFormat *for
                         const TailInfo *tail) {
     TailReader reader;
 
+    if (copy->end >= tail->end)
+        return;
     reader.index = index;
+    reader.columns = filter_column_count(index) > 0 ? filter_columns_of(index) : NULL;
     reader.id = tail->id;
     reader.position = copy->end;
     reader.block = copy->end_block;

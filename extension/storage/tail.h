@@ -4,6 +4,7 @@
 #ifndef PGSIEVE_STORAGE_TAIL_H
 #define PGSIEVE_STORAGE_TAIL_H
 
+#include "storage/columns/values.h"
 #include "storage/format.h"
 
 typedef struct EntryHeader {
@@ -21,7 +22,22 @@ typedef struct TailRows {
     uint32 capacity;
     ItemPointerData *tids;
     char *entries; /* packed, from an 8-byte boundary */
+
+    /* In an index with filter columns. Each row's values start on an 8-byte boundary. */
+    char *values;
+    size_t *value_ends; /* by row */
+    size_t value_capacity;
 } TailRows;
+
+static inline size_t tail_values_start(const TailRows *rows, uint32 row) {
+    return row > 0 ? MAXALIGN(rows->value_ends[row - 1]) : 0;
+}
+
+static inline Bytes tail_values(const TailRows *rows, uint32 row) {
+    size_t start = tail_values_start(rows, row);
+
+    return (Bytes){rows->values + start, (uint32)(rows->value_ends[row] - start)};
+}
 
 /* A backend's copy of the tail. Entries never change, so it only has to catch up. */
 typedef struct TailCopy {
@@ -35,6 +51,7 @@ typedef struct NewEntry {
     ItemPointerData tid;
     uint32 width;
     const void *bytes;
+    Bytes values; /* of the filter columns; of size 0 if they are not given */
 } NewEntry;
 
 /* The tail's length in bytes. */

@@ -11,7 +11,8 @@
 #define ENTRY_BYTES_AT_ONCE ((size_t)128 * 1024)
 
 static void check_layout(Relation index, const SegmentFormat *format, const SegmentInfo *segment) {
-    if (segment->layout > current_layout(format, segment->width) || segment->columns > 0)
+    if (segment->layout > current_layout(format, segment->width) ||
+        segment->columns != filter_column_count(index))
         ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                 errmsg("index \"%s\" has a segment in an unknown layout",
                        RelationGetRelationName(index)),

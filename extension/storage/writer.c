@@ -11,6 +11,8 @@ struct SegmentWriter {
     BlockNumber *blocks; /* by page; info.pages.count of them are reserved */
     uint32 pages_written;
     ArrayWriter *tids;
+    TidWatcher watch; /* or NULL */
+    void *watch_context;
 };
 
 struct ArrayWriter {
@@ -93,6 +95,13 @@ SegmentArray array_write(SegmentWriter *writer, uint32 item_bytes, uint64 count,
 
 void segment_add_tids(SegmentWriter *writer, const ItemPointerData *tids, uint32 count) {
     array_add(writer->tids, tids, count);
+    if (writer->watch != NULL)
+        writer->watch(writer->watch_context, tids, count);
+}
+
+void segment_watch_tids(SegmentWriter *writer, TidWatcher watch, void *context) {
+    writer->watch = watch;
+    writer->watch_context = context;
 }
 
 void segment_set_root(SegmentWriter *writer, const void *root, size_t bytes) {

@@ -22,6 +22,10 @@ SegmentArray array_write(SegmentWriter *writer, uint32 item_bytes, uint64 count,
 /* Appends to the segment's rows. A row's number is its place in this order. */
 void segment_add_tids(SegmentWriter *writer, const ItemPointerData *tids, uint32 count);
 
+/* Has those TIDs shown to `watch` as well. */
+typedef void (*TidWatcher)(void *context, const ItemPointerData *tids, uint32 count);
+void segment_watch_tids(SegmentWriter *writer, TidWatcher watch, void *context);
+
 /* Stores the method's description of its arrays, of any size. */
 void segment_set_root(SegmentWriter *writer, const void *root, size_t bytes);
 

@@ -13,6 +13,11 @@ CREATE OPERATOR CLASS bit_hamming_ops DEFAULT FOR TYPE bit USING mih AS
 COMMENT ON OPERATOR CLASS bit_hamming_ops USING mih IS 'Hamming distance on bit';
 COMMENT ON OPERATOR FAMILY bit_hamming_ops USING mih IS 'Hamming distance on bit';
 
+-- Without a class of its own, varbit would match both bit_hamming_ops and filter_ops.
+CREATE OPERATOR CLASS varbit_hamming_ops DEFAULT FOR TYPE varbit USING mih FAMILY bit_hamming_ops AS
+    FUNCTION 1 mih_bit_class(internal);
+COMMENT ON OPERATOR CLASS varbit_hamming_ops USING mih IS 'Hamming distance on varbit';
+
 CREATE FUNCTION mih_bytea_class(internal) RETURNS internal AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION mih_bytea_class(internal) IS 'implements bytea_hamming_ops';
 CREATE OPERATOR CLASS bytea_hamming_ops DEFAULT FOR TYPE bytea USING mih AS

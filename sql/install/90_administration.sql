@@ -65,26 +65,29 @@ BEGIN
             MESSAGE = format('k and queries must be at least 1, not %s and %s', k, queries);
     END IF;
 
-    -- As the operator class's own type: for varbit or a domain, an overload could match better.
-    SELECT format('((%s)::%s)', pg_get_indexdef(index, 1, false), format_type(opcintype, -1))
+    -- As the type that its operator takes: for varbit or a domain, an overload could match better.
+    SELECT format('((%s)::%s)', pg_get_indexdef(index, 1, false), format_type(amoplefttype, -1))
     INTO STRICT key
-    FROM pg_index JOIN pg_opclass ON pg_opclass.oid = indclass[0] WHERE indexrelid = index;
+    FROM pg_index
+    JOIN pg_opclass ON pg_opclass.oid = indclass[0]
+    JOIN pg_amop ON amopfamily = opcfamily AND amoppurpose = 'o'
+    WHERE indexrelid = index LIMIT 1;
 
     SELECT format('%s %s WHERE %s IS NOT NULL AND %s', CASE WHEN relkind <> 'p' THEN 'ONLY' END,
                   indrelid::regclass, key, coalesce(pg_get_expr(indpred, indrelid), 'true')),
            format('%s OPERATOR(%s.%s) $1::%s', key, oprnamespace::regnamespace, oprname,
                   format_type(amoprighttype, -1)),
-           CASE WHEN amoprighttype = opcintype THEN key
+           CASE WHEN amoprighttype = amoplefttype THEN key
                 ELSE format('%s.center%s', typnamespace::regnamespace, key) END
     INTO STRICT indexed_rows, distance, key_as_query
     FROM pg_index
     JOIN pg_class ON pg_class.oid = indrelid
     JOIN pg_opclass ON pg_opclass.oid = indclass[0]
     JOIN pg_type ON pg_type.oid = opcintype
-    JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoppurpose = 'o'
+    JOIN pg_amop ON amopfamily = opcfamily AND amoppurpose = 'o'
     JOIN pg_operator ON pg_operator.oid = amopopr
     WHERE indexrelid = index
-    ORDER BY amoprighttype = opcintype DESC LIMIT 1;
+    ORDER BY amoprighttype = amoplefttype DESC LIMIT 1;
 
     -- A row would always find itself, which would flatter the index.
     neighbours := format(

@@ -85,7 +85,7 @@ static void check_length(SimdLevel level, uint32_t bits) {
             uint32_t found_count, expected_count;
 
             simd_level = level;
-            found_count = plane_sums_filter(sums, line, limits[i], found);
+            found_count = plane_sums_filter(sums, line, limits[i], NULL, found);
             simd_level = SIMD_PLAIN;
             expected_count = hamming_filter(codes + line * PLANE_LINE_ROWS * words, PLANE_LINE_ROWS,
                                             words, query, limits[i], expected);

@@ -140,8 +140,8 @@ void jaccard_offer(JaccardSearch *search, uint32_t row, uint32_t weight, uint32_
     hit_queue_add(&search->queue, hit);
 }
 
-void jaccard_offer_codes(JaccardSearch *search, uint32_t first_row, uint32_t count,
-                         const uint64_t *codes) {
+void jaccard_offer_codes(JaccardSearch *search, const uint32_t *rows, uint32_t first_row,
+                         uint32_t count, const uint64_t *codes) {
     uint32_t heaviest = search->blocks[search->blocks_read].heaviest;
     size_t words = search->words;
     NearCode near[MAX_FILTERED_CODES];
@@ -152,10 +152,10 @@ void jaccard_offer_codes(JaccardSearch *search, uint32_t first_row, uint32_t cou
                            search->code, jaccard_hamming_limit(search, heaviest), near);
 
         for (uint32_t i = 0; i < found; i++) {
-            uint32_t row = done + near[i].index;
+            uint32_t place = done + near[i].index;
 
-            jaccard_offer(search, first_row + row, code_weight(codes + row * words, words),
-                          near[i].distance);
+            jaccard_offer(search, rows ? rows[place] : first_row + place,
+                          code_weight(codes + place * words, words), near[i].distance);
         }
     }
 }

@@ -49,7 +49,9 @@ void jaccard_weight_range(const JaccardSearch *search, uint32_t *lightest, uint3
 uint32_t jaccard_hamming_limit(const JaccardSearch *search, uint32_t heaviest);
 
 void jaccard_offer(JaccardSearch *search, uint32_t row, uint32_t weight, uint32_t hamming);
-void jaccard_offer_codes(JaccardSearch *search, uint32_t first_row, uint32_t count,
-                         const uint64_t *codes);
+
+/* The rows are those in `rows`, or if that is NULL, consecutive from `first_row`. */
+void jaccard_offer_codes(JaccardSearch *search, const uint32_t *rows, uint32_t first_row,
+                         uint32_t count, const uint64_t *codes);
 
 #endif

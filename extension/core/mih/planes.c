@@ -223,12 +223,15 @@ void plane_sums_mark(const PlaneSums *sums, uint32_t line, uint32_t limit,
         marks[word] = ~marks[word];
 }
 
-uint32_t plane_sums_filter(const PlaneSums *sums, uint32_t line, uint32_t limit, NearCode *near) {
+uint32_t plane_sums_filter(const PlaneSums *sums, uint32_t line, uint32_t limit,
+                           const uint64_t *among, NearCode *near) {
     const uint64_t *sum = sum_digit(sums, line, 0);
     uint64_t marks[PLANE_LINE_WORDS];
     uint32_t found = 0;
 
     plane_sums_mark(sums, line, limit, marks);
+    for (uint32_t word = 0; word < PLANE_LINE_WORDS && among != NULL; word++)
+        marks[word] &= among[word];
     for (uint32_t word = 0; word < PLANE_LINE_WORDS; word++)
         for (uint64_t rows = marks[word]; rows != 0; rows &= rows - 1) {
             int row = __builtin_ctzll(rows);

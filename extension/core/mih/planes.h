@@ -70,7 +70,8 @@ void plane_sums_add(PlaneSums *sums, const char *const *planes, uint32_t count,
 void plane_sums_mark(const PlaneSums *sums, uint32_t line, uint32_t limit,
                      uint64_t marks[PLANE_LINE_WORDS]);
 
-/* As hamming_filter, for the PLANE_LINE_ROWS rows of one line. */
-uint32_t plane_sums_filter(const PlaneSums *sums, uint32_t line, uint32_t limit, NearCode *near);
+/* As hamming_filter, for the rows of one line that are set in `among`, or all if that is NULL. */
+uint32_t plane_sums_filter(const PlaneSums *sums, uint32_t line, uint32_t limit,
+                           const uint64_t *among, NearCode *near);
 
 #endif

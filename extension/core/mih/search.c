@@ -47,6 +47,7 @@ struct MihSearch {
     uint32_t words;
     Work *work;
     int part_count;
+    uint32_t most_rows; /* of any part */
     MihPartState *parts;
     MihPartState *current;
 
@@ -72,8 +73,10 @@ MihSearch *mih_search_create(uint32_t bits, const MihPart *parts, int part_count
     search->work = work;
     search->part_count = part_count;
     search->parts = host_alloc(part_count * sizeof(MihPartState));
-    for (int i = 0; i < part_count; i++)
+    for (int i = 0; i < part_count; i++) {
         search->parts[i].part = &parts[i];
+        search->most_rows = GREATER(search->most_rows, parts[i].rows);
+    }
     hit_queue_create(&search->queue, bits);
     hit_list_create(&search->ready);
 
@@ -107,6 +110,8 @@ void mih_search_start(MihSearch *search, const MihQuery *query) {
     uint64_t usual = query->candidate_factor ? APPROXIMATE_HITS : FIRST_ROUND_ROWS;
 
     search->query = *query;
+    search->query.sparsity = GREATER(query->sparsity, 1);
+    usual *= search->query.sparsity;
     search->stopped = false;
     search->candidates = search->handed_out = 0;
     search->unchecked_count = 0;
@@ -175,7 +180,9 @@ static void enqueue_if_new(MihSearch *search, const uint64_t *code, uint32_t ste
     hit_queue_add(&search->queue, hit);
 }
 
-void mih_offer_rows(MihSearch *search, uint32_t first_row, uint32_t count, const uint64_t *codes) {
+/* The rows are those in `rows`, or if that is NULL, consecutive from `first_row`. */
+static void offer_codes(MihSearch *search, const uint32_t *rows, uint32_t first_row, uint32_t count,
+                        const uint64_t *codes) {
     NearCode near[MAX_FILTERED_CODES];
 
     search->work->scanned += count;
@@ -185,11 +192,23 @@ void mih_offer_rows(MihSearch *search, uint32_t first_row, uint32_t count, const
             hamming_filter(batch, LESSER(count - done, MAX_FILTERED_CODES), search->words,
                            search->query.code, search->queue.ceiling, near);
 
-        for (uint32_t i = 0; i < found; i++)
-            enqueue_if_new(search, batch + (size_t)near[i].index * search->words,
-                           search->current->schedule.steps,
-                           (MihHit){first_row + done + near[i].index, near[i].distance, 0, true});
+        for (uint32_t i = 0; i < found; i++) {
+            uint32_t place = done + near[i].index;
+
+            enqueue_if_new(
+                search, codes + (size_t)place * search->words, search->current->schedule.steps,
+                (MihHit){rows ? rows[place] : first_row + place, near[i].distance, 0, true});
+        }
     }
+}
+
+void mih_offer_rows(MihSearch *search, uint32_t first_row, uint32_t count, const uint64_t *codes) {
+    offer_codes(search, NULL, first_row, count, codes);
+}
+
+void mih_offer_listed(MihSearch *search, const uint32_t *rows, uint32_t count,
+                      const uint64_t *codes) {
+    offer_codes(search, rows, 0, count, codes);
 }
 
 static uint32_t probe_limit(const MihSearch *search) {
@@ -351,6 +370,7 @@ static bool costs_more_than_scan(const MihPartState *state, uint32_t bound) {
 /* `goal` is the bound that would let the next hit out. */
 static bool should_scan(const MihSearch *search, const MihPartState *state, uint32_t goal) {
     const HitQueue *queue = &search->queue;
+    uint64_t for_limit = (uint64_t)USUAL_LIMIT * search->query.sparsity;
     float spent;
 
     if (state->part->layout == NULL || state->scanned || state->bound > state->cutoff)
@@ -367,9 +387,18 @@ static bool should_scan(const MihSearch *search, const MihPartState *state, uint
     spent = state->spent_ns + schedule_next_step_ns(&state->schedule);
     if (spent > PROBE_BUDGET_FOR_LIMIT * state->part->scan_ns && search->query.ordered)
         goal =
-            GREATER(goal, hit_queue_distance_of(queue, GREATER(USUAL_LIMIT, queue->taken * 3 / 2)));
+            GREATER(goal, hit_queue_distance_of(queue, GREATER(for_limit, queue->taken * 3 / 2)));
     return spent > PROBE_BUDGET_FOR_NEXT_ROW * state->part->scan_ns &&
            costs_more_than_scan(state, goal);
+}
+
+/* Once the largest part is scanned, the caller drops few hits, so fewer need be kept. */
+static void end_sparsity(MihSearch *search) {
+    HitQueue *queue = &search->queue;
+
+    queue->wanted =
+        queue->taken + GREATER(queue->wanted / search->query.sparsity, FIRST_ROUND_ROWS);
+    search->query.sparsity = 1;
 }
 
 static void run_flat_scan(MihSearch *search) {
@@ -380,6 +409,9 @@ static void run_flat_scan(MihSearch *search) {
         state->cutoff = LESSER(state->cutoff, search->queue.farthest_taken);
         hit_queue_forget(&search->queue, (uint32_t)(state - search->parts), state->cutoff);
     }
+    if (search->query.ordered && search->query.sparsity > 1 &&
+        state->part->rows >= search->most_rows)
+        end_sparsity(search);
     state->part->scan(state->part->context, search);
     check_whole_codes(search, true);
     state->scanned = true;

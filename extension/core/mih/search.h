@@ -57,6 +57,9 @@ typedef struct MihQuery {
      * exact search then hands out all the hits of one distance together.
      */
     uint32_t expected_hits;
+
+    /* If above 1, the caller drops all but one in so many of the probes' hits, and no scan's. */
+    uint32_t sparsity;
 } MihQuery;
 
 /* For at most 256 parts, which must outlast the search. */
@@ -73,6 +76,8 @@ size_t mih_search_next(MihSearch *search, const MihHit **hits);
 uint32_t mih_limit(const MihSearch *search);
 
 void mih_offer_rows(MihSearch *search, uint32_t first_row, uint32_t count, const uint64_t *codes);
+void mih_offer_listed(MihSearch *search, const uint32_t *rows, uint32_t count,
+                      const uint64_t *codes);
 void mih_offer_distances(MihSearch *search, uint32_t first_row, const NearCode *near,
                          uint32_t count);
 void mih_offer_bucket(MihSearch *search, const Probe *probe, uint32_t first_position,

@@ -1,0 +1,84 @@
+/*
+ * build.c: joining the rows' values to their numbers by TID, and sorting each column by value.
+ */
+#include "storage/columns/build.h"
+
+#include "catalog/index.h"
+
+#include "storage/columns/keyed_sort.h"
+#include "storage/columns/write.h"
+
+struct ColumnBuild {
+    const FilterColumns *columns;
+    size_t memory_bytes;
+    KeyedSort *values;  /* by TID */
+    KeyedSort *numbers; /* of the rows, by TID */
+    uint32 rows;
+};
+
+ColumnBuild *column_build_begin(Relation index, size_t memory_bytes) {
+    ColumnBuild *build = palloc(sizeof(ColumnBuild));
+    size_t each = memory_bytes / COLUMN_SHARE_OF_MEMORY / 2;
+
+    *build = (ColumnBuild){filter_columns_of(index), memory_bytes, keyed_sort_begin(each),
+                           keyed_sort_begin(each)};
+    return build;
+}
+
+void column_build_add(ColumnBuild *build, const ItemPointerData *tid, Bytes values) {
+    keyed_sort_add(build->values, itemptr_encode((ItemPointer)tid), values);
+}
+
+static void number_rows(void *context, const ItemPointerData *tids, uint32 count) {
+    ColumnBuild *build = context;
+
+    for (uint32 i = 0; i < count; i++, build->rows++)
+        keyed_sort_add(build->numbers, itemptr_encode((ItemPointer)&tids[i]),
+                       (Bytes){(const char *)&build->rows, sizeof(uint32)});
+}
+
+void column_build_watch(ColumnBuild *build, SegmentWriter *writer) {
+    segment_watch_tids(writer, number_rows, build);
+}
+
+static void add_row(const FilterColumns *columns, ColumnWriter *const *writers, uint32 row,
+                    Bytes values) {
+    for (int i = 0; i < columns->count; i++) {
+        Cell cell = find_cell(columns, values, i);
+
+        if (cell.count == NULL_CELL)
+            column_writer_add(writers[i], row, (NullableDatum){.isnull = true});
+        for (int j = 0; j < cell.count; j++)
+            column_writer_add(writers[i], row,
+                              (NullableDatum){next_in_cell(&columns->of[i], &cell), false});
+    }
+}
+
+void column_build_write(ColumnBuild *build, SegmentWriter *writer) {
+    const FilterColumns *columns = build->columns;
+    ColumnRoot *roots = palloc0(columns->count * sizeof(ColumnRoot));
+    ColumnWriter *writers[INDEX_MAX_KEYS];
+    Keyed values = keyed_sort_next(build->values);
+
+    for (int i = 0; i < columns->count; i++)
+        writers[i] = column_writer_begin(&columns->of[i], build->rows,
+                                         build->memory_bytes / 2 / columns->count);
+    for (uint32 done = 0; done < build->rows; done++) {
+        Keyed number = keyed_sort_next(build->numbers);
+
+        while (values.key < number.key)
+            values = keyed_sort_next(build->values);
+        if (values.key != number.key)
+            report_damage(columns->index, "A row has no values for the filter columns.");
+        add_row(columns, writers, *(const uint32 *)number.bytes.data, values.bytes);
+    }
+    for (int i = 0; i < columns->count; i++)
+        column_writer_end(writers[i], writer, build->memory_bytes / 4, &roots[i]);
+    array_write(writer, sizeof(ColumnRoot), columns->count, roots);
+}
+
+void column_build_end(ColumnBuild *build) {
+    keyed_sort_end(build->values);
+    keyed_sort_end(build->numbers);
+    pfree(build);
+}

@@ -1,0 +1,26 @@
+/*
+ * build.h: adding the filter columns to a segment, in whatever order its method put the rows.
+ */
+#ifndef PGSIEVE_STORAGE_COLUMNS_BUILD_H
+#define PGSIEVE_STORAGE_COLUMNS_BUILD_H
+
+#include "storage/columns/values.h"
+#include "storage/writer.h"
+
+typedef struct ColumnBuild ColumnBuild;
+
+/* Until column_build_write it keeps to this share of `memory_bytes`, and then uses the rest too. */
+#define COLUMN_SHARE_OF_MEMORY 8
+
+ColumnBuild *column_build_begin(Relation index, size_t memory_bytes);
+
+/* Every row of the segment needs its values. Those of further rows are ignored. */
+void column_build_add(ColumnBuild *build, const ItemPointerData *tid, Bytes values);
+
+/* To be called before the method adds its first TID, and after it has set its root. */
+void column_build_watch(ColumnBuild *build, SegmentWriter *writer);
+void column_build_write(ColumnBuild *build, SegmentWriter *writer);
+
+void column_build_end(ColumnBuild *build);
+
+#endif

@@ -1,0 +1,21 @@
+/*
+ * write.h: writing the arrays of one filter column.
+ */
+#ifndef PGSIEVE_STORAGE_COLUMNS_WRITE_H
+#define PGSIEVE_STORAGE_COLUMNS_WRITE_H
+
+#include "storage/columns/layout.h"
+#include "storage/writer.h"
+
+typedef struct ColumnWriter ColumnWriter;
+
+ColumnWriter *column_writer_begin(const FilterColumn *column, uint32 rows, size_t sort_bytes);
+
+/* In any order. A row of a column of arrays is added once for each element, or once as NULL. */
+void column_writer_add(ColumnWriter *writer, uint32 row, NullableDatum value);
+
+/* Fills a zeroed root, with `memory_bytes` beyond the sort's. */
+void column_writer_end(ColumnWriter *writer, SegmentWriter *segment, size_t memory_bytes,
+                       ColumnRoot *root);
+
+#endif
