@@ -1,4 +1,4 @@
-"""Applications' queries, as they are written and as docs/from-pgvector.md rewrites them."""
+"""Applications' queries, as they are written."""
 
 from functools import partial
 
@@ -11,33 +11,28 @@ from bench.tables import Found
 from bench.workloads import Items, workload
 
 QUERIES = 100
-NEAREST = "SELECT id, v <#> q AS d FROM items ORDER BY d LIMIT {}"
 WORDS = "SELECT id, rank() OVER (ORDER BY id) AS place FROM items WHERE id < 20"
 FUSED = f"""SELECT id FROM ({{}}) m FULL JOIN ({WORDS}) w USING (id)
     ORDER BY coalesce(1.0 / (60 + m.place), 0) + coalesce(1.0 / (61 + w.place), 0) DESC
     LIMIT 10"""
 
-# Each is the body of a function of q, with its rewrite if it has one.
+# Each is the body of a function of q.
 SHAPES = {
     "threshold and LIMIT": (
-        "SELECT id FROM items WHERE (v <#> q) * -1 > 0.6 ORDER BY v <#> q LIMIT 10",
-        f"SELECT id FROM ({NEAREST.format(10)}) nearest WHERE d * -1 > 0.6 ORDER BY d",
+        "SELECT id FROM items WHERE (v <#> q) * -1 > 0.6 ORDER BY v <#> q LIMIT 10"
     ),
-    "ORDER BY distance, id": ("SELECT id FROM items ORDER BY v <#> q, id LIMIT 10", None),
-    "hybrid, with rank()": (
-        FUSED.format(
-            "SELECT id, rank() OVER (ORDER BY v <#> q) place FROM items ORDER BY v <#> q LIMIT 20"
-        ),
-        FUSED.format(f"SELECT id, rank() OVER (ORDER BY d) AS place FROM ({NEAREST.format(20)}) n"),
+    "ORDER BY distance, id": "SELECT id FROM items ORDER BY v <#> q, id LIMIT 10",
+    "hybrid, with rank()": FUSED.format(
+        "SELECT id, rank() OVER (ORDER BY v <#> q) place FROM items ORDER BY v <#> q LIMIT 20"
     ),
-    "binary_quantize, 40 re-ranked": (
-        """SELECT id FROM (
-               SELECT id, v FROM items
-               ORDER BY binary_quantize(v)::bit(384) <~> binary_quantize(q) LIMIT 40
-           ) rough ORDER BY v <#> q LIMIT 10""",
-        "SELECT id FROM items ORDER BY v <#> q LIMIT 10",
-    ),
+    "binary_quantize, 40 re-ranked": """SELECT id FROM (
+        SELECT id, v FROM items
+        ORDER BY binary_quantize(v)::bit(384) <~> binary_quantize(q) LIMIT 40
+    ) rough ORDER BY v <#> q LIMIT 10""",
 }
+
+# Where the true answer is not the query's own at a recall of 1.
+TRUTHS = {"binary_quantize, 40 re-ranked": "SELECT id FROM items ORDER BY v <#> q LIMIT 10"}
 
 
 def define(items: Items, name: str, body: str) -> partial[Found]:
@@ -57,13 +52,11 @@ def shapes(session: Session) -> None:
         key = "(binary_quantize(v)::bit(384)) bit_hamming_ops"
         items.db.execute(f"CREATE INDEX IF NOT EXISTS items_bits ON items USING {method} ({key})")
 
-    table = Table("shape", "HNSW", "pgsieve", "rewritten", title="Time, and recall")
-    for shape, (written, rewritten) in SHAPES.items():
+    table = Table("shape", "HNSW", "pgsieve", title="Time, and recall")
+    for shape, written in SHAPES.items():
         calls = {"HNSW": define(hnsw, "written", written), "ours": define(ours, "written", written)}
-        if rewritten:
-            calls["rewritten"] = define(ours, "rewritten", rewritten)
         ours.set("pgsieve.recall", 1)
-        truth = [columns[0] for columns in calls.get("rewritten", calls["ours"])()]
+        truth = [columns[0] for columns in define(ours, "truth", TRUTHS.get(shape, written))()]
         ours.db.execute("RESET pgsieve.recall")
         cells = []
         for name, taken in race(calls, rounds=3).items():
