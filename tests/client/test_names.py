@@ -44,7 +44,7 @@ def use_every_call(client, schema):
 
     vectors = client.create_table("v", Vectors(2, "l2", half=True), schema=schema, index=False)
     vectors.add([1, 2], [[1, 2], [3, 4]])
-    vectors.create_index(recall=0.9)
+    vectors.create_index(recall=0.9, filter_columns=["id"])
     assert client.explain(vectors.nearest([1, 2], recall=1, columns=["embedding"]).statement)
     spheres = client.create_table("s", Spheres(1), schema=schema)
     spheres.add(1, Hypersphere([0], 1))

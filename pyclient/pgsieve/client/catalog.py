@@ -47,13 +47,17 @@ ORDER BY layer.attnum, depth DESC""")
 
 _INDEXES = builtin("""
 SELECT format('%s.%I', relnamespace::regnamespace, relname), attname::text, amname::text,
-       opcname::text, indisprimary, indisunique AND indimmediate, indpred IS NOT NULL
+       opcname::text, indisprimary, indisunique AND indimmediate, indpred IS NOT NULL,
+       ARRAY(SELECT later.attname::text FROM pg_attribute AS later
+             WHERE later.attrelid = indrelid AND later.attnum = ANY (indkey[1:indnkeyatts - 1]))
 FROM pg_index
 JOIN pg_class ON pg_class.oid = indexrelid
 JOIN pg_am ON pg_am.oid = relam
 JOIN pg_opclass ON pg_opclass.oid = indclass[0]
 JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
-WHERE indrelid = $1::oid AND indnkeyatts = 1 AND indisvalid ORDER BY indexrelid""")
+WHERE indrelid = $1::oid AND indisvalid
+      AND (indnkeyatts = 1 OR amname = ANY ('{mih,rbv,scann}'))
+ORDER BY indexrelid""")
 
 _PARTITIONS = builtin("""
 SELECT format('%s.%I', relnamespace::regnamespace, relname)
@@ -66,7 +70,7 @@ class Extensions(NamedTuple):
 
 
 class Index(NamedTuple):
-    """A valid index on one column."""
+    """A valid index on one column, or one of ours with filter columns after it."""
 
     sql: str
     column: str
@@ -75,6 +79,7 @@ class Index(NamedTuple):
     is_primary: bool
     is_unique: bool
     is_partial: bool
+    filter_columns: list[str]  # without expressions
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Creating tables and indexes, and opening existing tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from typing import get_args, get_origin
@@ -60,17 +60,20 @@ def create_table(
     schema: str | None = None,
     key: type = int,
     columns: Mapping[str, object] | None = None,
+    filter_columns: Iterable[str] = (),
     index: bool = True,
     exist_ok: bool = False,
 ) -> Operation[Layout]:
     """Creates a table with the primary key `id`, the searched column, and its index.
 
-    `key` and `columns` give Python types. A large first load is faster with index=False and
-    create_index() afterwards.
+    `key` and `columns` give Python types. The index keeps those of `filter_columns`. A large first
+    load is faster with index=False and create_index() afterwards.
     """
     if type(kind) not in COLUMN_NAMES:
         raise InputError(f"a table holds Codes(...), Vectors(...) or Spheres(...), not {kind!r}")
-    searched = COLUMN_NAMES[type(kind)]
+    searched, filters = COLUMN_NAMES[type(kind)], _names(filter_columns)
+    if filters and not index:
+        raise InputError("filter_columns belong to the index. Pass them to create_index() instead.")
     schemas = (yield from catalog.find_extensions()).schemas
     definitions = [
         f"id {_sql_type(key)} PRIMARY KEY",
@@ -88,19 +91,24 @@ def create_table(
         _check_holds(layout, kind)
         for extra in columns or {}:
             layout.column(extra)
-        if index and not _own_index(layout, layout.relation.indexes):
-            yield Statement(_index_definition(layout))
+        if index and not _own_indexes(layout, layout.relation.indexes, filters):
+            yield Statement(_index_definition(layout, filters))
 
     yield Atomic(create())
     return layout
 
 
 def create_index(
-    layout: Layout, *, recall: float | None = None, concurrently: bool = False
+    layout: Layout,
+    *,
+    filter_columns: Iterable[str] = (),
+    recall: float | None = None,
+    concurrently: bool = False,
 ) -> Operation[str]:
     """Builds the index that suits the column, unless it exists, and returns its name.
 
-    `recall` becomes the default of a scann index. A concurrent build does not block writers.
+    The index keeps `filter_columns`, and tests conditions on them as it searches. `recall` becomes
+    the default of a scann index. A concurrent build does not block writers.
     """
     if layout.relation.kind in ("f", "v"):
         raise InputError(
@@ -108,13 +116,19 @@ def create_index(
             "Search it as it is."
         )
     option = "" if recall is None else f"(recall = {layout.recall_literal(recall)})"
-    if index := _own_index(layout, (yield from catalog.find_indexes(layout.relation.oid))):
-        if option:
+    filters, table = _names(filter_columns), layout.relation.oid
+    definition = _index_definition(layout, filters, concurrently)
+    if existing := _own_indexes(layout, (yield from catalog.find_indexes(table)), filters):
+        for index in existing if option else []:  # the planner may choose any of them
             yield shielded(Statement(f"ALTER INDEX {index} SET {option}"))
-        return index
-    yield shielded(Build(_index_definition(layout, concurrently) + (option and f" WITH {option}")))
+        return existing[0]
+    yield shielded(Build(definition + (option and f" WITH {option}")))
     yield shielded(Statement(f"ANALYZE {layout.relation.sql}"))
-    return _own_index(layout, (yield from catalog.find_indexes(layout.relation.oid)))
+    return _own_indexes(layout, (yield from catalog.find_indexes(table)), filters)[0]
+
+
+def _names(columns: Iterable[str]) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
 
 
 def _sql_type(python_type: object) -> str:
@@ -148,21 +162,25 @@ def _operator_class(layout: Layout) -> str | None:
     return type_name + METRICS[layout.known_metric()].class_suffix
 
 
-def _own_index(layout: Layout, indexes: list[catalog.Index]) -> str:
-    """The name of an index that serves every search, or "" if there is none."""
-    suitable = (
+def _own_indexes(layout: Layout, indexes: list[catalog.Index], filters: list[str]) -> list[str]:
+    """The names of those that serve every search, and keep at least these filter columns."""
+    suffix = "" if layout.method == "rbv" else METRICS[layout.known_metric()].class_suffix
+    return [
         index.sql
         for index in indexes
         if (index.column, index.method) == (layout.searched.name, layout.method)
-        and _operator_class(layout) in (None, index.operator_class)
+        and index.operator_class.endswith(suffix)
         and not index.is_partial
-    )
-    return next(suitable, "")
+        and set(filters) <= set(index.filter_columns)
+    ]
 
 
-def _index_definition(layout: Layout, concurrently: bool = False) -> str:
+def _index_definition(layout: Layout, filters: list[str], concurrently: bool = False) -> str:
+    if layout.searched.name in filters:
+        raise InputError(f'"{layout.searched.name}" is searched, so it cannot be a filter column')
     key = layout.searched.sql
     if operator_class := _operator_class(layout):
         key += f" {layout.extensions.schemas['pgsieve']}.{operator_class}"
+    keys = ", ".join([key, *(layout.column(name).sql for name in filters)])
     how = "CONCURRENTLY " if concurrently else ""
-    return f"CREATE INDEX {how}ON {layout.relation.sql} USING {layout.method} ({key})"
+    return f"CREATE INDEX {how}ON {layout.relation.sql} USING {layout.method} ({keys})"
