@@ -1,6 +1,7 @@
 """Random changes, upkeep and queries, against a sequential scan."""
 
 from tests.support.queries import verify
+from tests.support.shapes import FILTER_COLUMNS
 from tests.support.soak import long_form
 from tests.support.subjects import ALL_SUBJECTS, for_subjects
 from tests.support.workload import UPKEEP, Workload
@@ -28,6 +29,8 @@ def live_one_table(db, reader, workload, run, rows):
             db.execute(rng.choice(UPKEEP))
         check(db)
 
+    held = rng.choice([0, 2, len(FILTER_COLUMNS)])
+    workload.filter_columns = rng.sample(FILTER_COLUMNS, held)
     writer = workload.start(db, rng, rows)
     if rng.random() < 0.3:
         db.execute("TRUNCATE items")

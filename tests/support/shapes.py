@@ -5,6 +5,35 @@ They run on the tables of workload.py. A batch is one round trip and shares one 
 
 from itertools import pairwise
 
+# What {filter} tests. An index may hold them as filter columns.
+FILTER_COLUMNS = ["tenant", "source", "((source % 11)::text)", "(nullif(id % 3, 2) = 1)"]
+FILTER_COLUMNS += ["(ARRAY[source % 5, 5 + source % 60])", "(date '2020-01-01' + source)"]
+FILTERS = [
+    "tenant = {0}",
+    "tenant IN ({0}, {1}, NULL)",
+    "tenant > {0}::bigint",
+    "tenant <> (SELECT {0})",
+    "source < {0} * {1}",
+    "source BETWEEN {0} * 100 AND {1} * 200",
+    "source IS NOT NULL",
+    "(source % 11)::text = '{0}'",
+    "(source % 11)::text >= '{0}'",
+    "(nullif(id % 3, 2) = 1)",
+    "(nullif(id % 3, 2) = 1) IS NULL",
+    "ARRAY[source % 5, 5 + source % 60] && ARRAY[{0}, {1}]",
+    "ARRAY[source % 5, 5 + source % 60] @> ARRAY[{0} % 5, {1}]",
+    "{0} = ANY (ARRAY[source % 5, 5 + source % 60])",
+    "date '2020-01-01' + source > timestamp '2020-01-01 12:00' + interval '{0} months'",
+]
+
+# A bound on the distance that orders an approximate search may cut its answer short.
+THRESHOLDS = [
+    "SELECT id, {d} FROM items WHERE {near} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE {d} <= {radius} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE 1 - ({d}) > 1 - {radius} AND {filter} ORDER BY 2 LIMIT {k}",
+    "SELECT id, 1 - ({d}) FROM items WHERE {d} < {radius} ORDER BY 2 DESC LIMIT {k} OFFSET {skip}",
+]
+
 # Each selects an id and then what it sorts by. Rows that tie may come in any order. Any further
 # column is volatile: every query starts from one seed, so it shows when and how often that ran.
 RANKINGS = [
@@ -12,10 +41,8 @@ RANKINGS = [
     "SELECT id, {d} FROM items ORDER BY 2 LIMIT {k} OFFSET {skip}",
     "SELECT id, {d} FROM items WHERE tenant = {tenant} ORDER BY 2 LIMIT {k}",
     "SELECT id, {d} FROM items WHERE id % 3 > 0 ORDER BY 2 LIMIT (SELECT {k})",
-    "SELECT id, {d} FROM items WHERE {near} ORDER BY 2 LIMIT {k}",
     "SELECT id, {d} FROM items WHERE {near} ORDER BY 2",
     "SELECT id, {d} FROM items WHERE {other_near} ORDER BY 2 LIMIT {k}",
-    "SELECT id, {d} FROM items WHERE {d} <= {radius} ORDER BY 2 LIMIT {k}",
     "SELECT id, {d} FROM items WHERE {d} > {radius} ORDER BY 2 LIMIT {k}",
     "SELECT id, {d} FROM items JOIN probes ON n = tenant WHERE n < 30 ORDER BY 2 LIMIT {k}",
     "SELECT id, {d} FROM items WHERE {recent} ORDER BY 2 LIMIT {k}",
@@ -25,6 +52,16 @@ RANKINGS = [
     "SELECT id, {d}, random() FROM items ORDER BY 2 LIMIT {k}",
     "SELECT id, {d}, random() FROM items WHERE {recent} ORDER BY 2 LIMIT {k} OFFSET {skip}",
     "SELECT id, {raising_d} FROM items WHERE {never} ORDER BY 2 LIMIT {k}",
+    *THRESHOLDS,
+    "SELECT id, {d} FROM items WHERE {filter} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE {filter} AND {other_filter} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {d} FROM items WHERE ({filter} OR {other_filter}) ORDER BY 2 LIMIT {k}",
+    "SELECT id, 1 - ({d}) FROM items ORDER BY 2 DESC LIMIT {k} OFFSET {skip}",
+    "SELECT id, ({d}) * -1 FROM items WHERE {filter} ORDER BY 2 DESC LIMIT {k}",
+    "SELECT id, {p_d} FROM items, {probe} ORDER BY 2 LIMIT {k}",
+    "SELECT id, {p_d} FROM items JOIN {probe} ON tenant = n ORDER BY 2 LIMIT {k}",
+    """SELECT id, {d} FROM (SELECT id, key FROM items WHERE id % 2 = 0 AND {filter} UNION ALL
+       SELECT id, key FROM items WHERE id % 2 = 1) united ORDER BY 2 LIMIT {k}""",
 ]
 
 # From here on, every shape has one right set of rows.
@@ -38,6 +75,14 @@ ORDERINGS = [
     "SELECT id, generate_series(1, tenant % 3), random() FROM items ORDER BY {d}, id LIMIT {k}",
     "SELECT n, d FROM {probes}, LATERAL (SELECT {p_d} d FROM items ORDER BY 1 LIMIT {k}) hit",
     "SELECT n, (SELECT id FROM items ORDER BY {p_d}, id LIMIT 1) FROM {probes}",
+    "SELECT dense_rank() OVER (ORDER BY {d}) r FROM items ORDER BY r LIMIT {k} OFFSET {skip}",
+    "SELECT row_number() OVER (ORDER BY {d}) r, {d} FROM items WHERE {filter} ORDER BY r LIMIT {k}",
+    "SELECT id, rank() OVER (ORDER BY 1 - ({d}) DESC) r FROM items ORDER BY r, id LIMIT {k}",
+    "SELECT id FROM items ORDER BY round((1 - ({d}))::numeric, 1) DESC NULLS LAST, id LIMIT {k}",
+    "SELECT {d} FROM items ORDER BY 1 NULLS FIRST LIMIT {k} OFFSET {skip}",
+    "SELECT {p_d} FROM items, {probes} ORDER BY 1 LIMIT {k}",
+    """SELECT n, d FROM {probes},
+       LATERAL (SELECT {p_d} d FROM items WHERE tenant = n ORDER BY 1 LIMIT {k}) hit""",
 ]
 EVERY_ROW = "SELECT count(*), sum(hashint8(id)) FROM (SELECT id FROM items ORDER BY {d}) ordered"
 
@@ -56,6 +101,9 @@ CONDITIONS = [
     "SELECT id FROM items WHERE {never} AND {raising_near}",
     "SELECT id FROM items WHERE {near} OR ({never} AND {raising_near})",
     "SELECT n, id FROM {probes} LEFT JOIN items ON n % 2 = 1 AND {p_near_if_odd}",
+    "SELECT id FROM items WHERE {near} AND {filter}",
+    "SELECT id FROM items WHERE {filter} AND ({near} OR {other_near} AND {other_filter})",
+    "SELECT n, id FROM {probes} JOIN items ON {p_near} AND tenant >= n",
 ]
 RADIUS_CONDITIONS = [
     "SELECT id FROM items WHERE {d} < {radius}",
@@ -75,8 +123,11 @@ INTEGER_CONDITIONS = [
     "SELECT id FROM items WHERE key <~> {integer} <= 24",
     "SELECT id FROM items WHERE 25::smallint > ({integer} <~> key)",
     "SELECT id FROM items WHERE key <~> (SELECT {integer}) <= {number}",
+    "SELECT id FROM items WHERE bit_count((key # {q})::bit(64)) <= {number}",
+    "SELECT id FROM items WHERE (key <~> {q})::int < 9",
 ]
 INTEGER_RANKINGS = ["SELECT id, key <~> {integer} FROM items ORDER BY 2 LIMIT {k}"]
+BIT_CONDITIONS = ["SELECT id FROM items WHERE bit_count(key # {q}) <= {radius}"]
 ARRAY_CONDITIONS = ["SELECT id FROM items WHERE key @> ANY (ARRAY[{q}, NULL, {other}, {q}])"]
 
 PROBES = 40
@@ -122,19 +173,23 @@ def _rank(row):
     return (2, 0) if distance is None else (1, 0) if distance != distance else (0, distance)
 
 
-def assert_ranking(found, expected, query, exact=True):
+def assert_ranking(found, expected, query, exact=True, may_be_short=False):
     ranks = [_rank(row) for row in found]
+    expected = expected[: len(found)] if may_be_short else expected
     assert len({row[0] for row in found}) == len(found) == len(expected), query
     assert [row[2:] for row in found] == [row[2:] for row in expected], query
-    assert ranks == ([_rank(row) for row in expected] if exact else sorted(ranks)), query
+    in_order = sorted(ranks, reverse="DESC" in query)
+    assert ranks == ([_rank(row) for row in expected] if exact else in_order), query
 
 
 class Queries:
     def __init__(self, subject, literals, rng):
         self._subject, self._literals, self._rng = subject, literals, rng
-        self._conditions = CONDITIONS + (
-            ARRAY_CONDITIONS if "@>" in subject.condition else RADIUS_CONDITIONS
-        )
+        self._conditions = CONDITIONS + RADIUS_CONDITIONS
+        if "@>" in subject.condition:
+            self._conditions += ARRAY_CONDITIONS
+        if subject.query_type.startswith("bit") and subject.operator == "<~>":
+            self._conditions += BIT_CONDITIONS
         self._rankings = RANKINGS
         self.exact_count = 0  # of the queries checked, with the index or without
         if subject.query_type == "bigint":
@@ -152,7 +207,10 @@ class Queries:
         if_odd = rng.choice(["({})", "(SELECT {})"]).format(
             "CASE 1 / (n % 2) WHEN 1 THEN probe END"
         )
+        filters = [rng.choice(FILTERS).format(*rng.choices(range(PROBES), k=2)) for _ in range(2)]
         return shape.format(
+            filter=filters[0],
+            other_filter=filters[1],
             zero=zero,
             never=rng.choice(["tenant < 0", "source IS NULL", "tenant > 99"]),
             raising_d=subject.distance(raising),
@@ -163,11 +221,13 @@ class Queries:
             q=query,
             other=other,
             d=subject.distance(query),
+            items_d=subject.distance(query, key="items.key"),
             swapped=subject.distance("key", key=query),
             near=subject.near(query),
             other_near=subject.near(other),
             radius=f"(SELECT min({subject.distance(query, key='sample')}) FROM probes)",
             probes=f"(SELECT * FROM probes WHERE n IN ({first}, {first + 1})) p",
+            probe=f"(SELECT * FROM probes WHERE n = {first}) p",
             p_d=subject.distance("probe"),
             p_near=subject.near("probe"),
             recent=f"id BETWEEN {_NEWEST} - {rng.choice([5, 100, 1000])} AND {_NEWEST}",
@@ -203,7 +263,8 @@ class Queries:
         answers = zip(results[1 : 2 * count : 2], results[2 * count + 1 : -1], strict=True)
         for shape, query, (found, expected) in zip(shapes, queries, answers, strict=True):
             if shape in self._rankings:
-                assert_ranking(found, expected, query, exact=mode != "approximate")
+                exact = mode != "approximate"
+                assert_ranking(found, expected, query, exact, not exact and shape in THRESHOLDS)
             else:
                 assert sorted(map(repr, found)) == sorted(map(repr, expected)), query
         if mode == "approximate":

@@ -25,6 +25,7 @@ UPKEEP = [
 class Workload:
     def __init__(self, db, subject, rng):
         self.subject = subject
+        self.filter_columns = []  # of the next index
         keys, queries = subject.make(np.random.default_rng(rng.getrandbits(32)), POOL_ROWS)
         self.keys = [None if n % 97 == 96 else key for n, key in enumerate(keys)]
         self._literals = queries
@@ -49,7 +50,8 @@ class Workload:
                                                   key {self.subject.key_type})""")
 
     def create_index(self, db, how="", name="items_idx"):
-        db.execute(f"CREATE INDEX {how} {name} ON items USING {self.subject.index}")
+        keys = ", ".join([self.subject.index.removesuffix(")"), *self.filter_columns])
+        db.execute(f"CREATE INDEX {how} {name} ON items USING {keys})")
 
     def start(self, db, rng, rows, kind=""):
         """A fresh table with that many rows and its index. Returns the writer of those rows."""
