@@ -3,11 +3,14 @@
  */
 #include "am/heap_distance.h"
 
-#include "am/heap_key.h"
+#include "am/early_filter.h"
 #include "am/heap_prefetch.h"
 #include "am/known_distances.h"
 
 #define MOST_EXPECTED_ROWS 64
+
+/* A search that reads no more rows than this has no selective filter, so a test would not pay. */
+#define ROWS_BEFORE_FILTERING 20
 
 struct HeapDistances {
     const SearchScope *scope;
@@ -15,6 +18,7 @@ struct HeapDistances {
     uint64 search;
     Datum query;
     double distance;
+    uint64 rows_read;
     int expected_count;
     QueuedRow expected[MOST_EXPECTED_ROWS];
     ItemPointerData tids[MOST_EXPECTED_ROWS];
@@ -32,6 +36,8 @@ void heap_distances_start(HeapDistances *distances, Datum query) {
     distances->search = begin_noting_distances();
     distances->query = query;
     distances->expected_count = 0;
+    distances->rows_read = 0;
+    heap_keys_use_test(distances->keys, NULL, NULL);
 }
 
 static void apply_ordering(void *context, Datum key) {
@@ -61,6 +67,8 @@ bool heap_distance(HeapDistances *distances, const Part *part, uint32 row, doubl
 
     if (!ItemPointerIsValid(&tid))
         return false;
+    if (distances->rows_read++ == ROWS_BEFORE_FILTERING)
+        use_early_filter(scan, distances->keys);
     sample_heap_read(scan->heapRelation, &tid);
     if (!visit_heap_key(distances->keys, tid, scan->xs_snapshot, apply_ordering, distances))
         return false;

@@ -18,7 +18,10 @@ HeapDistances *heap_distances_create(const SearchScope *scope);
 /* For each search. `query` is detoasted, and both it and the keys are of variable length. */
 void heap_distances_start(HeapDistances *distances, Datum query);
 
-/* For a row of one of the scope's parts. False if the scan's snapshot does not see it. */
+/*
+ * For a row of one of the scope's parts. False if the scan's snapshot does not see it, or if it is
+ * found to fail a relaxed scan's filter.
+ */
 bool heap_distance(HeapDistances *distances, const Part *part, uint32 row, double *distance);
 
 /* As read_heap_ahead, for up to MAX_MATCHES rows whose TIDs have not been looked up yet. */

@@ -18,6 +18,8 @@ struct HeapKeys {
     ExprState *expression; /* NULL if the key is a column */
     ExprContext *context;
     HeapRing ring;
+    RowTest test;
+    void *test_context;
 };
 
 HeapKeys *heap_keys_create(Relation heap, Relation index) {
@@ -29,6 +31,11 @@ HeapKeys *heap_keys_create(Relation heap, Relation index) {
 
 void heap_keys_use_ring(HeapKeys *keys, BufferAccessStrategy ring) {
     keys->ring = heap_ring_make(keys->heap, keys->index, ring);
+}
+
+void heap_keys_use_test(HeapKeys *keys, RowTest test, void *context) {
+    keys->test = test;
+    keys->test_context = context;
 }
 
 static void begin_fetching(HeapKeys *keys) {
@@ -60,7 +67,8 @@ bool visit_heap_key(HeapKeys *keys, ItemPointerData tid, Snapshot snapshot, KeyV
         begin_fetching(keys);
     heap_ring_pin_row(&keys->ring, &tid);
     if (table_index_fetch_tuple(keys->fetch, &tid, snapshot, keys->slot, &call_again, NULL) &&
-        !is_changing(snapshot)) {
+        !is_changing(snapshot) &&
+        (keys->test == NULL || keys->test(keys->test_context, keys->slot))) {
         MemoryContext outer = MemoryContextSwitchTo(keys->context->ecxt_per_tuple_memory);
         Datum key;
 

@@ -6,6 +6,7 @@
 
 #include "postgres.h"
 
+#include "executor/tuptable.h"
 #include "storage/buf.h"
 #include "utils/rel.h"
 #include "utils/snapshot.h"
@@ -17,6 +18,10 @@ HeapKeys *heap_keys_create(Relation heap, Relation index);
 
 /* Reads the table and its TOAST through `ring`, which may be NULL. */
 void heap_keys_use_ring(HeapKeys *keys, BufferAccessStrategy ring);
+
+/* Has later visits pass over the rows that `test` refuses, before their keys are computed. */
+typedef bool (*RowTest)(void *context, TupleTableSlot *row);
+void heap_keys_use_test(HeapKeys *keys, RowTest test, void *context);
 
 /* Runs in memory that is reset afterwards. The key may be toasted. */
 typedef void (*KeyVisitor)(void *context, Datum key);

@@ -81,6 +81,7 @@ typedef struct Matches {
     int room;     /* so many may be given, if they are found already; at least `wanted` */
     bool recheck; /* the executor must test the conditions on the heap row */
     int count;    /* starts at 0 */
+    int rejected; /* rows that the search read from the table and dropped; starts at 0 */
     uint32 rows[MAX_MATCHES];
     uint8 parts[MAX_MATCHES]; /* of the scope */
 } Matches;
@@ -128,7 +129,7 @@ typedef struct Method {
     /* Once for each query. This and next_matches run in memory that the next query resets. */
     void (*start_search)(void *searcher, const SearchQuery *query);
 
-    /* Adds rows, nearest first if ordered, each once. Adding none ends the search. */
+    /* Adds rows, nearest first if ordered, each once. Adding or rejecting none ends the search. */
     void (*next_matches)(void *searcher, Matches *matches);
 
     SearchEstimate (*estimate)(const OperatorClass *operator_class, const Part *part,

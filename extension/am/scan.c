@@ -309,10 +309,12 @@ static bool search_rows(ScanOpaque *scan) {
 
     matches->wanted = next_batch_rows(scan->rows_found);
     matches->room = scan->query.ordered ? Max(matches->wanted, LEAST_ROOM) : MAX_MATCHES;
+    matches->rejected = 0;
     scan->operator_class->method->next_matches(scan->searcher, matches);
     find_tids(scan->scope.parts, scan->query.filters, matches, scan->tids);
     scan->rows_found += matches->count;
-    scan->is_searching = matches->count > 0;
+    scan->view->work.returned += matches->rejected;
+    scan->is_searching = matches->count + matches->rejected > 0;
     scan->finished_in_a_row += !scan->is_searching;
     return scan->is_searching;
 }

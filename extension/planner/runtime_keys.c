@@ -15,6 +15,7 @@
 
 #include "am/query.h"
 #include "storage/subtransaction.h"
+#include "am/early_filter.h"
 #include "am/known_distances.h"
 
 /* A prime near 2^32 / phi: its multiples visit every block of a table once, well scattered. */
@@ -280,6 +281,7 @@ static bool guard_scans(PlanState *node, const ScanInfo *above) {
         if (info.ordered && is_pgsieve_index(info.index)) {
             use_known_distances(scan);
             connect_cutoffs(scan);
+            offer_filter(scan);
         }
     } else if (IsA(node, BitmapIndexScanState)) {
         BitmapIndexScanState *scan = (BitmapIndexScanState *)node;

@@ -6,6 +6,12 @@
 #include "am/heap_distance.h"
 #include "core/scann/vector_search.h"
 
+/* A batch ends after so many rows have failed the filter, so that the scan can count its work. */
+#define MOST_REJECTED 8
+
+/* Up to so many chosen rows are faster to rescore than to find by the tree. */
+#define MOST_LISTED_ROWS 500
+
 typedef struct ScannSearcher {
     const SearchScope *scope;
     VectorSource source;
@@ -50,21 +56,55 @@ static double search_radius(const SearchQuery *query, const VectorValue *center)
         const VectorValue *other = vector_value(query->conditions[i].argument.value);
 
         if (VARSIZE(other) == VARSIZE(center) && memcmp(other, center, VARSIZE(center)) == 0)
-            radius = Min(radius, Max(query->conditions[i].radius, ordered_distance(-INFINITY)));
+            radius = Min(radius, Max(query->conditions[i].radius, -DBL_MAX));
     }
     return radius;
 }
 
-static const RowList *locate_listed(const SearchScope *scope, const TidList *listed) {
-    RowList *lists = palloc(scope->part_count * sizeof(RowList));
+/* The filter must hold for every row: see am/early_filter.h. */
+static RowChoice choose_listed(const Part *part, const TidList *listed, RowFilter *filter) {
+    RowList list = part->segment ? listed_segment_rows(part->segment,
+                                                       contents_of(part->segment).tid_map, listed)
+                                 : listed_tail_rows(part, listed);
+    uint64 *bitmap;
+
+    if (filter != NULL) {
+        bool *passes = palloc(list.count * sizeof(bool));
+        uint32 tested = list.count;
+
+        row_filter_test(filter, list.rows, (int)tested, passes);
+        for (uint32 i = list.count = 0; i < tested; i++)
+            if (passes[i])
+                list.rows[list.count++] = list.rows[i];
+    }
+    if (list.count <= MOST_LISTED_ROWS)
+        return (RowChoice){list.count, list.rows};
+    bitmap = palloc0((part->rows / 64 + 1) * sizeof(uint64));
+    for (uint32 i = 0; i < list.count; i++)
+        bitmap[list.rows[i] / 64] |= UINT64CONST(1) << list.rows[i] % 64;
+    return (RowChoice){list.count, .bitmap = bitmap};
+}
+
+static RowChoice choose_passing(RowFilter *filter) {
+    RowChoice choice = {row_filter_most_rows(filter)};
+
+    if (choice.count > MOST_LISTED_ROWS)
+        choice.bitmap = row_filter_bitmap(filter);
+    else if (choice.count > 0)
+        choice.rows = row_filter_list(filter, &choice.count);
+    return choice;
+}
+
+static const RowChoice *choose_rows(const SearchScope *scope, const SearchQuery *query) {
+    RowChoice *choices = palloc(scope->part_count * sizeof(RowChoice));
 
     for (int i = 0; i < scope->part_count; i++) {
-        const Segment *segment = scope->parts[i].segment;
+        RowFilter *filter = query->filters ? query->filters[i] : NULL;
 
-        lists[i] = segment ? listed_segment_rows(segment, contents_of(segment).tid_map, listed)
-                           : listed_tail_rows(&scope->parts[i], listed);
+        choices[i] = query->listed ? choose_listed(&scope->parts[i], query->listed, filter)
+                                   : choose_passing(filter);
     }
-    return lists;
+    return choices;
 }
 
 void scann_start_search(void *state, const SearchQuery *query) {
@@ -80,7 +120,8 @@ void scann_start_search(void *state, const SearchQuery *query) {
         .ordered = query->ordered,
         .miss_rate = query->relaxed ? 1 - wanted_recall(scope->scan->indexRelation) : 0,
         .radius = search_radius(query, vector_value(center)),
-        .listed = query->listed ? locate_listed(scope, query->listed) : NULL,
+        .choices = query->listed || query->filters ? choose_rows(scope, query) : NULL,
+        .nan_first = query->nan_first,
     };
 
     searcher->has_conditions = query->condition_count > 0;
@@ -92,8 +133,15 @@ void scann_next_matches(void *state, Matches *matches) {
     ScannSearcher *searcher = state;
     QueuedRow found;
 
-    while (matches->count < matches->wanted &&
-           vector_search_next(searcher->search, matches->count > 0, &found))
-        add_match(matches, found.part, found.row);
+    while (matches->count < matches->wanted && matches->rejected < MOST_REJECTED) {
+        Outcome outcome = vector_search_next(searcher->search, matches->count > 0, &found);
+
+        if (outcome == OUTCOME_ROW)
+            add_match(matches, found.part, found.row);
+        else if (outcome == OUTCOME_DROPPED)
+            matches->rejected++;
+        else
+            break;
+    }
     matches->recheck = searcher->has_conditions;
 }

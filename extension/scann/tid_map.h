@@ -27,6 +27,11 @@ TidMap tid_map_end(TidMapWriter *writer);
 void tid_map_read(const Segment *segment, const TidMap *map, uint32 first, uint32 count,
                   ItemPointerData *tids, uint32 *rows);
 
+typedef struct RowList {
+    uint32 count;
+    uint32 *rows;
+} RowList;
+
 /* The rows that have a listed TID, each once. In the tail, a few others may come too. */
 RowList listed_segment_rows(const Segment *segment, const TidMap *map, const TidList *listed);
 RowList listed_tail_rows(const Part *part, const TidList *listed);

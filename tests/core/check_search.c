@@ -1,6 +1,7 @@
 /*
  * check_search.c: a search of several parts gives each visible row once, and an exact one gives
- * them in order, whatever the radius and however many rows are gone.
+ * them in order, whatever the radius and however many rows are gone. An approximate one gives
+ * rising distances, and then those that it missed.
  */
 #include "memory_part.h"
 
@@ -26,38 +27,46 @@ static void expect_nothing(void *context, const QueuedRow *rows, int count) {
 static bool read_table(void *context, uint32_t part, uint32_t row, double *distance) {
     const Table *table = context;
 
-    *distance = table->distances[part][row];
+    *distance = table->distances[part][row] < INFINITY ? table->distances[part][row] : NAN;
     return table->is_visible[part][row];
 }
 
-static void check_search(Table *table, const VectorRequest *request) {
+static void check_search(Table *table, const VectorRequest *request, uint32_t spacing) {
     VectorPart parts[PARTS];
     VectorSource source = {PARTS, parts, &(Work){0}, expect_nothing, read_table, table};
     VectorSearch *search;
     bool is_found[PARTS][MOST_ROWS] = {0};
     double last = -INFINITY;
+    int falls = 0;
+    Outcome outcome = OUTCOME_PAUSE;
     QueuedRow found;
 
     for (int part = 0; part < PARTS; part++)
         parts[part] = table->parts[part]->part;
     search = vector_search_start(&source, request);
-    while (vector_search_next(search, true, &found) || vector_search_next(search, false, &found)) {
-        double distance = table->distances[found.part][found.row];
+    while ((outcome = vector_search_next(search, outcome != OUTCOME_PAUSE, &found)) !=
+           OUTCOME_END) {
+        double distance;
 
+        if (outcome != OUTCOME_ROW)
+            continue;
+        distance = table->distances[found.part][found.row];
+        distance = distance == INFINITY ? nan_key(request) : distance;
         CHECK(!is_found[found.part][found.row], "row %u comes twice", found.row);
         is_found[found.part][found.row] = true;
-        if (request->ordered && request->miss_rate == 0 &&
-            table->is_visible[found.part][found.row]) {
-            CHECK(distance >= last, "%g comes after %g", distance, last);
+        if (request->ordered && table->is_visible[found.part][found.row]) {
+            falls += distance < last;
+            CHECK(falls <= (request->miss_rate > 0), "%g comes after %g", distance, last);
             last = distance;
         }
     }
     for (int part = 0; part < PARTS; part++)
         for (uint32_t row = 0; row < part_rows[part]; row++) {
             double distance = table->distances[part][row];
-            bool is_listed = request->listed == NULL || row % 2 == 0;
+            bool is_listed = request->choices == NULL || row % spacing == 0;
+            bool may_miss = request->miss_rate > 0 && request->radius < INFINITY;
 
-            if (is_listed && table->is_visible[part][row] &&
+            if (is_listed && !may_miss && table->is_visible[part][row] &&
                 may_be_wanted(request, distance, distance))
                 CHECK(is_found[part][row], "row %u of part %d is lost, at %g", row, part, distance);
             CHECK(is_listed || !is_found[part][row], "row %u is not listed", row);
@@ -67,13 +76,20 @@ static void check_search(Table *table, const VectorRequest *request) {
 static void check_query(Table *table, const float *center, Metric metric, uint32_t visible_one_in) {
     VectorRequest request = {query_vector_make(copy_vector(center, LENGTH), LENGTH, metric),
                              LENGTH};
-    uint32_t even_rows[MOST_ROWS / 2];
-    RowList listed[PARTS];
+    uint32_t spacing = 2 + random_below(&seed, 2) * 9, listed[MOST_ROWS];
+    uint64_t bitmap[MOST_ROWS / 64 + 1] = {0};
+    RowChoice choices[PARTS];
 
+    for (uint32_t row = 0; row < MOST_ROWS; row += spacing) {
+        listed[row / spacing] = row;
+        bitmap[row / 64] |= 1ULL << row % 64;
+    }
     for (int part = 0; part < PARTS; part++) {
-        listed[part] = (RowList){part_rows[part] / 2, even_rows};
+        uint32_t count = DIVIDE_UP(part_rows[part], spacing);
+
+        choices[part] = random_below(&seed, 3) == 0 ? (RowChoice){count, listed}
+                                                    : (RowChoice){count, .bitmap = bitmap};
         for (uint32_t row = 0; row < part_rows[part]; row++) {
-            even_rows[row / 2] = row / 2 * 2;
             table->is_visible[part][row] = random_below(&seed, visible_one_in) == 0;
             table->distances[part][row] =
                 operator_distance(center, table->parts[part]->originals[row], LENGTH, metric);
@@ -86,8 +102,9 @@ static void check_query(Table *table, const float *center, Metric metric, uint32
         request.miss_rate = way == 1 ? 0.1 : 0;
         request.radius =
             has_radius ? table->distances[0][random_below(&seed, MOST_ROWS)] : INFINITY;
-        request.listed = random_below(&seed, 6) == 0 ? listed : NULL;
-        check_search(table, &request);
+        request.choices = random_below(&seed, 3) == 0 ? choices : NULL;
+        request.nan_first = random_below(&seed, 4) == 0;
+        check_search(table, &request, spacing);
     }
 }
 

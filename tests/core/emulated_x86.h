@@ -23,10 +23,14 @@ static inline __m512i load_selected(uint64_t mask, const void *from, size_t elem
 #undef _mm512_maskz_loadu_epi64
 #define _mm512_maskz_loadu_epi64(mask, from) load_selected(mask, from, 8)
 
-/* SIMDe's form reads the lanes that are masked off, which the instruction does not. */
+/* SIMDe's forms read the lanes that are masked off, which the instruction does not. */
 #undef _mm256_maskload_epi64
 #define _mm256_maskload_epi64(from, mask)                                                          \
     _mm512_castsi512_si256(load_selected(_mm256_movemask_pd(_mm256_castsi256_pd(mask)), from, 8))
+
+#undef _mm256_maskload_epi32
+#define _mm256_maskload_epi32(from, mask)                                                          \
+    _mm512_castsi512_si256(load_selected(_mm256_movemask_ps(_mm256_castsi256_ps(mask)), from, 4))
 
 /* SIMDe 0.7 gives this alias the arguments of the masked form. */
 #undef _mm512_madd_epi16

@@ -98,8 +98,8 @@ static inline Entry *encode_entries(const float *vectors, uint32_t count, size_t
             right += (Sum)b[i] * b[i];                                                             \
         }                                                                                          \
         if (metric == METRIC_COSINE)                                                               \
-            return ordered_distance(1 - product / sqrt((double)left * right));                     \
-        return ordered_distance(metric == METRIC_L2 ? sqrt(apart) : -product);                     \
+            return ordered_distance(1 - product / sqrt((double)left * right), INFINITY);           \
+        return ordered_distance(metric == METRIC_L2 ? sqrt(apart) : -product, INFINITY);           \
     }
 
 DEFINE_DISTANCE(true_distance, double)

@@ -11,6 +11,8 @@
 
 #define UNDERFLOW_SLACK 1e-33
 
+_Static_assert(ESTIMATES_AT_ONCE <= NODES_AT_ONCE, "each row may have a leaf of its own");
+
 /* The query against the stored form of each row. */
 typedef struct Estimates {
     const Estimator *estimator;
@@ -24,8 +26,8 @@ typedef struct Estimates {
     LeafId leaves[ESTIMATES_AT_ONCE];
 } Estimates;
 
-double ordered_distance(double distance) {
-    return isnan(distance) ? INFINITY : fmax(fmin(distance, DBL_MAX), -DBL_MAX);
+double ordered_distance(double distance, double nan_key) {
+    return isnan(distance) ? nan_key : fmax(fmin(distance, DBL_MAX), -DBL_MAX);
 }
 
 /* Leaves in `values` the products with the residuals, as their leaves may have to be read. */
@@ -188,9 +190,11 @@ static void range_special_cases(const Estimates *estimates, Ranges *ranges) {
     for (uint32_t i = 0; i < ranges->count; i++) {
         VectorKind kind = GREATER(kind_by_error(estimates->errors[i]), query->kind);
 
-        if (kind != VECTOR_REGULAR) {
-            ranges->lower[i] = kind == VECTOR_EXTREME ? -INFINITY : INFINITY;
+        if (kind == VECTOR_EXTREME) {
+            ranges->lower[i] = -INFINITY;
             ranges->upper[i] = INFINITY;
+        } else if (kind != VECTOR_REGULAR) {
+            ranges->lower[i] = ranges->upper[i] = estimates->estimator->nan_key;
         } else if (is_zero_product) {
             ranges->lower[i] = ranges->upper[i] = 0;
         }

@@ -14,8 +14,8 @@ typedef enum RowForm {
 
 #define ESTIMATES_AT_ONCE 256
 
-/* Distances are pgvector's, passed through ordered_distance: finite, with infinity for NaN. */
-double ordered_distance(double distance);
+/* Distances are pgvector's, passed through ordered_distance: finite, with an infinity for NaN. */
+double ordered_distance(double distance, double nan_key);
 
 /* Where the operator's value for each original must lie. */
 typedef struct Ranges {
@@ -32,6 +32,7 @@ typedef struct Estimator {
     PartReader reader;
     const TreeQuery *tree; /* for ROWS_FINE, with its groups measured */
     double error_share;    /* below 1, ranges are narrower, and only likely */
+    double nan_key;
 } Estimator;
 
 /* For runs of up to ESTIMATES_AT_ONCE rows in all. */

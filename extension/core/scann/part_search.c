@@ -1,7 +1,7 @@
 /*
  * part_search.c: rescoring a part's candidates.
  *
- * They come from the part's tree, or are all its rows, or all its listed ones. Where few of many
+ * They come from the part's tree, or are all its rows, or all its chosen ones. Where few of many
  * will be needed, those beyond the horizon are parked under the lower end of their range, which
  * costs a fraction of a place on the shortlist, and are rescored if a later round gets to them.
  */
@@ -13,6 +13,7 @@ struct PartSearch {
     SharedSearch *shared;
     uint32_t number;
     uint32_t rows;
+    RowChoice choice;
     TreeQuery tree;
     Estimator estimator;
     TreeStream *stream;
@@ -35,22 +36,30 @@ PartSearch *part_search_start(SharedSearch *shared, const VectorPart *part, uint
     const VectorRequest *request = &shared->request;
     const QueryVector *query = &request->query;
     PartSearch *search = host_alloc(sizeof(PartSearch));
+    RowChoice choice = request->choices ? request->choices[number] : (RowChoice){part->rows};
 
-    *search = (PartSearch){shared, number, part->rows, .parked = EMPTY_BATCH_QUEUE};
+    *search = (PartSearch){shared, number, part->rows, choice, .parked = EMPTY_BATCH_QUEUE};
     search->estimator =
-        (Estimator){query, request->dimensions, part->form, part->reader,
-                    .error_share = likely_error_share(request->miss_rate, query->length)};
-    search->is_scanned = request->listed != NULL && request->listed[number].count == 0;
+        (Estimator){query,
+                    request->dimensions,
+                    part->form,
+                    part->reader,
+                    .error_share = likely_error_share(request->miss_rate, query->length),
+                    nan_key(request)};
+    search->is_scanned = choice.count == 0;
     if (part->form != ROWS_FINE || search->is_scanned)
         return search;
     search->tree = tree_query_make(part->model, part->reader, query);
+    search->tree.chosen = choice.bitmap;
     search->estimator.tree = &search->tree;
-    if (request->listed == NULL && suits_tree(query))
-        search->stream =
-            tree_stream_create(&search->tree, request->miss_rate, request->radius, shared->work);
+    if (choice.rows == NULL && suits_tree(query))
+        search->stream = tree_stream_create(&search->tree,
+                                            (StreamRequest){request->miss_rate, request->radius,
+                                                            (double)choice.count / part->rows,
+                                                            request->nan_first},
+                                            shared->work);
     else
-        measure_for_rows(&search->tree,
-                         request->listed ? request->listed[number].count : part->rows);
+        measure_for_rows(&search->tree, choice.count);
     return search;
 }
 
@@ -119,12 +128,12 @@ static void list_rows(RunList *list, const uint32_t *rows, uint32_t count) {
 
 static void scan(PartSearch *search) {
     SharedSearch *shared = search->shared;
-    const RowList *listed = shared->request.listed;
+    RowChoice choice = search->choice;
 
-    if (listed != NULL)
-        list_rows(&shared->candidates, listed[search->number].rows, listed[search->number].count);
+    if (choice.rows != NULL)
+        list_rows(&shared->candidates, choice.rows, choice.count);
     else
-        run_list_add(&shared->candidates, (Run){0, search->rows});
+        take_chosen(choice.bitmap, &(Run){0, search->rows}, UINT32_MAX, &shared->candidates);
     shared->work->scanned += rescore(search, true);
     search->is_scanned = true;
 }
@@ -148,8 +157,9 @@ static bool advance_stream(PartSearch *search) {
     if (shared->candidates.count == 0)
         return false;
 
-    /* Many of an approximate stream's candidates will be emitted, and few of an exact one's. */
-    shared->work->rechecked += rescore(search, shared->request.miss_rate == 0);
+    /* Many candidates will be emitted if they have passed a likely bound on their sign codes. */
+    shared->work->rechecked +=
+        rescore(search, shared->request.miss_rate == 0 || search->choice.bitmap != NULL);
     return true;
 }
 

@@ -8,11 +8,6 @@
 #include "core/scann/shortlist.h"
 #include "core/scann/tree_stream.h"
 
-typedef struct RowList {
-    uint32_t count;
-    uint32_t *rows;
-} RowList;
-
 typedef struct VectorPart {
     PartReader reader;
     uint32_t rows;
@@ -26,10 +21,14 @@ typedef struct VectorRequest {
     bool ordered;
     double miss_rate; /* 0 for an exact order */
 
-    /* Every row within it comes back, even from an approximate search, and so do NaN distances. */
-    double radius;
-    const RowList *listed; /* if set, the only rows of each part to consider */
+    double radius;            /* NaN distances are within any */
+    const RowChoice *choices; /* if set, the only rows of each part to consider */
+    bool nan_first;
 } VectorRequest;
+
+static inline double nan_key(const VectorRequest *request) {
+    return request->nan_first ? -INFINITY : INFINITY;
+}
 
 static inline bool may_be_wanted(const VectorRequest *request, double lower, double upper) {
     return lower <= request->radius || upper == INFINITY;

@@ -175,14 +175,86 @@ ALWAYS_INLINE void multiply(const Sq16Vector *vector, const uint8_t *codes, size
     }
 }
 
-static SIMD_CLONES(avx2, void, products_in_words,
-                   (const Sq16Vector *vector, uint32_t bits, const uint8_t *codes, size_t stride,
-                    uint32_t count, double *products),
-                   (vector, bits, codes, stride, count, products)) {
+static void products_in_words(const Sq16Vector *vector, uint32_t bits, const uint8_t *codes,
+                              size_t stride, uint32_t count, double *products) {
     WITH_CONSTANT_BITS(bits, multiply, vector, codes, stride, count, products);
 }
 
 #ifdef SIMD_X86
+/* The products of one register of a plane, in 32-bit lanes. Its fields' sums fit 16 bits. */
+TARGET_AVX2 ALWAYS_INLINE __m256i field_lanes(const Sq16Vector *vector, __m256i packed, size_t at,
+                                              int width) {
+    __m256i high = _mm256_setzero_si256(), low = high;
+
+#pragma GCC unroll 8
+    for (int field = 0; field < 8 / width; field++, at += plane_size(vector->length, width)) {
+        __m256i levels = _mm256_and_si256(_mm256_srli_epi16(packed, field * width),
+                                          _mm256_set1_epi8((char)((1 << width) - 1)));
+        __m256i high_bytes = _mm256_loadu_si256((const __m256i *)(vector->high_bytes + at));
+        __m256i low_bytes = _mm256_loadu_si256((const __m256i *)(vector->low_bytes + at));
+
+        high = _mm256_add_epi16(high, _mm256_maddubs_epi16(levels, high_bytes));
+        low = _mm256_add_epi16(low, _mm256_maddubs_epi16(levels, low_bytes));
+    }
+    return _mm256_add_epi32(_mm256_madd_epi16(high, _mm256_set1_epi16(256)),
+                            _mm256_madd_epi16(low, _mm256_set1_epi16(1)));
+}
+
+TARGET_AVX2 ALWAYS_INLINE __m256i plane_lanes_avx2(const Sq16Vector *vector, const uint8_t *plane,
+                                                   int width) {
+    size_t bytes = plane_size(vector->length, width), at = 0;
+    __m256i lanes = _mm256_setzero_si256(), packed;
+
+    for (; at + 32 <= bytes; at += 32) {
+        packed = _mm256_loadu_si256((const __m256i *)(plane + at));
+        lanes = _mm256_add_epi32(lanes, field_lanes(vector, packed, at, width));
+    }
+    if (at == bytes)
+        return lanes;
+    packed =
+        _mm256_maskload_epi32((const int *)(plane + at),
+                              _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(bytes - at)),
+                                                 _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)));
+    return _mm256_add_epi32(lanes, field_lanes(vector, packed, at, width));
+}
+
+TARGET_AVX2 ALWAYS_INLINE uint32_t add_eight_lanes(__m256i eight) {
+    __m128i four = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    __m128i two = _mm_add_epi32(four, _mm_shuffle_epi32(four, 0x4E));
+
+    return (uint32_t)_mm_cvtsi128_si32(_mm_add_epi32(two, _mm_shuffle_epi32(two, 0xB1)));
+}
+
+ALWAYS_INLINE void prefetch_codes(const uint8_t *codes, size_t stride, uint32_t count) {
+    for (size_t at = 0; at < stride && count > 1; at += 64)
+        __builtin_prefetch(codes + at + BYTES_AHEAD);
+}
+
+/* A pair of products with 8-bit levels would saturate, so those are multiplied as words. */
+TARGET_AVX2 ALWAYS_INLINE void multiply_avx2(Sq16Vector vector, const uint8_t *codes, size_t stride,
+                                             uint32_t count, double *restrict products, int bits) {
+    for (uint32_t i = 0; i < count; i++, codes += stride) {
+        __m256i lanes;
+
+        prefetch_codes(codes, stride, count);
+        if (bits == 8) {
+            multiply(&vector, codes, stride, 1, products + i, bits);
+            continue;
+        }
+        lanes = plane_lanes_avx2(&vector, codes, 4);
+        if (bits > 4)
+            lanes = _mm256_add_epi32(
+                _mm256_slli_epi32(lanes, bits - 4),
+                plane_lanes_avx2(&vector, codes + plane_size(vector.length, 4), bits - 4));
+        products[i] = product_of_sum(&vector, add_eight_lanes(lanes), bits);
+    }
+}
+
+TARGET_AVX2 static void products_avx2(const Sq16Vector *vector, uint32_t bits, const uint8_t *codes,
+                                      size_t stride, uint32_t count, double *products) {
+    WITH_CONSTANT_BITS(bits, multiply_avx2, *vector, codes, stride, count, products);
+}
+
 TARGET_AVX512 ALWAYS_INLINE void add_fields(const Sq16Vector *vector, __m512i packed, size_t at,
                                             int width, __m512i *high, __m512i *low) {
 #pragma GCC unroll 8
@@ -209,12 +281,8 @@ TARGET_AVX512 ALWAYS_INLINE __m512i plane_lanes(const Sq16Vector *vector, const 
 }
 
 TARGET_AVX512 ALWAYS_INLINE uint32_t add_lanes(__m512i lanes) {
-    __m256i eight =
-        _mm256_add_epi32(_mm512_castsi512_si256(lanes), _mm512_extracti64x4_epi64(lanes, 1));
-    __m128i four = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
-    __m128i two = _mm_add_epi32(four, _mm_shuffle_epi32(four, 0x4E));
-
-    return (uint32_t)_mm_cvtsi128_si32(_mm_add_epi32(two, _mm_shuffle_epi32(two, 0xB1)));
+    return add_eight_lanes(
+        _mm256_add_epi32(_mm512_castsi512_si256(lanes), _mm512_extracti64x4_epi64(lanes, 1)));
 }
 
 TARGET_AVX512 ALWAYS_INLINE void multiply_bytes(Sq16Vector vector, const uint8_t *codes,
@@ -225,9 +293,7 @@ TARGET_AVX512 ALWAYS_INLINE void multiply_bytes(Sq16Vector vector, const uint8_t
     for (uint32_t i = 0; i < count; i++, codes += stride) {
         __m512i lanes = plane_lanes(&vector, codes, upper);
 
-        for (size_t at = 0; at < stride && count > 1; at += 64)
-            __builtin_prefetch(codes + at + BYTES_AHEAD);
-
+        prefetch_codes(codes, stride, count);
         if (bits > upper)
             lanes = _mm512_add_epi32(
                 _mm512_slli_epi32(lanes, bits - upper),
@@ -246,7 +312,7 @@ TARGET_AVX512 static void products_avx512(const Sq16Vector *vector, uint32_t bit
 void code_products(const Sq16Vector *vector, uint32_t bits, const uint8_t *codes, size_t stride,
                    uint32_t count, double *products) {
     static __typeof__(code_products) *const levels[SIMD_LEVELS] =
-        SIMD_TABLE(products_in_words, products_in_words, products_in_words, products_avx512);
+        SIMD_TABLE(products_in_words, products_in_words, products_avx2, products_avx512);
 
     levels[simd_level](vector, bits, codes, stride, count, products);
 }

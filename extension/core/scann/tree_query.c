@@ -104,6 +104,8 @@ static float long_row_score(const TreeQuery *query, const TreeNode *node, double
 
 static float priority_of(const TreeQuery *query, const Ranking *ranking, const TreeNode *node,
                          double product) {
+    if (!has_chosen(query->chosen, node->rows))
+        return INFINITY;
     if (ranking->by_bounds)
         return node->rows.count > 0 ? least_score(query, node, product) : INFINITY;
     if ((node->rows.count == 0 && node->children.count == 0) ||
@@ -163,6 +165,23 @@ void measure_groups(TreeQuery *query, const Ranking *ranking) {
                        visit_groups, &(NodeVisit){query, ranking});
 }
 
+/* No row that is rescored needs the product of a leaf that is left out. */
+static void measure_leaves(const TreeQuery *query, CodeShape shape, const TreeNode *nodes,
+                           uint32_t count, double *products) {
+    if (query->chosen == NULL) {
+        node_products(&query->copy, shape, nodes, count, products);
+        return;
+    }
+    for (uint32_t first = 0, end; first < count; first = end + 1) {
+        for (end = first;
+             end < count && has_chosen(query->chosen, node_at(nodes, shape, end)->rows);)
+            end++;
+        if (end > first)
+            node_products(&query->copy, shape, node_at(nodes, shape, first), end - first,
+                          products + first);
+    }
+}
+
 static void visit_leaves(void *context, int run, uint32_t first, uint32_t count,
                          const void *items) {
     const NodeVisit *visit = context;
@@ -175,7 +194,7 @@ static void visit_leaves(void *context, int run, uint32_t first, uint32_t count,
         const TreeNode *nodes = node_at(items, shape, done);
         double *products = group->leaf_products + place;
 
-        node_products(&visit->query->copy, shape, nodes, piece.count, products);
+        measure_leaves(visit->query, shape, nodes, piece.count, products);
         for (uint32_t i = 0; i < piece.count; i++)
             products[i] += group->product;
         if (visit->ranking != NULL)
@@ -245,6 +264,8 @@ void leaf_products(const TreeQuery *query, const LeafId *leaves, uint32_t count,
     for (uint32_t i = 0; i < count; i++) {
         const MeasuredGroup *group;
 
+        if (i > 0 && leaves[i] == leaves[i - 1])
+            continue;
         if (group_of(leaves[i]) >= query->model->counts[GROUPS] ||
             place_of(leaves[i]) >= query->groups[group_of(leaves[i])].leaves.count)
             query->reader.report_damage(query->reader.part,
@@ -256,10 +277,11 @@ void leaf_products(const TreeQuery *query, const LeafId *leaves, uint32_t count,
             places[unknown] = i;
             runs[unknown++] = leaf_run(query, leaves[i]);
         }
-        if (unknown == NODES_AT_ONCE || (unknown > 0 && i + 1 == count)) {
-            query->reader.read(query->reader.part, ARRAY_LEAVES, runs, (int)unknown, add_product,
-                               &(NodeVisit){query, .ids = places, .products = products});
-            unknown = 0;
-        }
     }
+    if (unknown > 0)
+        query->reader.read(query->reader.part, ARRAY_LEAVES, runs, (int)unknown, add_product,
+                           &(NodeVisit){query, .ids = places, .products = products});
+    for (uint32_t i = 1; i < count; i++)
+        if (leaves[i] == leaves[i - 1])
+            products[i] = products[i - 1];
 }

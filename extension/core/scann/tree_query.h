@@ -6,7 +6,7 @@
 #define PGSIEVE_CORE_SCANN_TREE_QUERY_H
 
 #include "core/scann/batch_queue.h"
-#include "core/scann/tree.h"
+#include "core/scann/row_choice.h"
 
 typedef enum PartArray {
     ARRAY_GROUPS = GROUPS,
@@ -50,6 +50,8 @@ typedef struct TreeQuery {
     float error;     /* of that copy */
     double scale;    /* what the query was multiplied by */
     MeasuredGroup *groups;
+    const uint64_t
+        *chosen; /* if set, a node with none of these among its primary rows is left out */
 } TreeQuery;
 
 TreeQuery tree_query_make(const Model *model, PartReader reader, const QueryVector *vector);
@@ -75,7 +77,7 @@ void measure_for_rows(TreeQuery *query, uint32_t rows);
 /* Copies all but the codes of up to NODES_AT_ONCE leaves, of open groups. */
 void read_leaves(const TreeQuery *query, const LeafId *leaves, uint32_t count, TreeNode *nodes);
 
-/* The products with the centroids of any leaves. */
+/* The products with the centroids of up to NODES_AT_ONCE leaves, of any groups. */
 void leaf_products(const TreeQuery *query, const LeafId *leaves, uint32_t count, double *products);
 
 /* What is certain about a node's centroid. */

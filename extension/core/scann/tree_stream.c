@@ -21,9 +21,12 @@
 /* After so many such leaves in a row, the sign codes are tried for only one leaf in so many. */
 #define WHOLE_LEAVES_TO_GUESS 16
 
+/* Rescoring up to so many chosen rows of a leaf is faster than scanning its sign codes. */
+#define FEW_CHOSEN_ROWS 12
+
 /* Rows without sign codes. */
 typedef struct BareRows {
-    Run rows;
+    Run rows; /* that are left */
     uint32_t given;
     float least_score;
     bool are_equal;
@@ -47,6 +50,7 @@ struct TreeStream {
     double miss_rate;
     bool is_exact; /* also where there was too little to calibrate on */
     float deviations;
+    double chosen_share;
     LeafScan scan;
     NodeOrder orders[LEVELS];
     BatchQueue rows;
@@ -64,9 +68,8 @@ struct TreeStream {
     RowSet seen;
 
     /* The leaves being scanned. */
-    LeafId ids[NODES_AT_ONCE];
     Run primary_rows[NODES_AT_ONCE];
-    float leaf_depths[NODES_AT_ONCE];
+    Finding sources[NODES_AT_ONCE];
 };
 
 /* Infinite distances become FLT_MAX, which is still below the priority of an empty place. */
@@ -95,11 +98,38 @@ static void add_bare_rows(TreeStream *stream, BareRows rows) {
 
 static void finish_approximately(void *context, int leaf, ScannedLeaf scanned) {
     TreeStream *stream = context;
-    Finding chunk = {
-        .depths = {stream->group_depths[group_of(stream->ids[leaf])], stream->leaf_depths[leaf]}};
 
     while (stream->chunks.count < stream->rows.used)
-        add_finding(&stream->chunks, chunk);
+        add_finding(&stream->chunks, stream->sources[leaf]);
+}
+
+static void list_whole(TreeStream *stream, Run rows) {
+    take_chosen(stream->query->chosen, &rows, UINT32_MAX, stream->candidates);
+}
+
+/* For a row that may be met again in its other leaf. */
+static void list_row(TreeStream *stream, uint32_t row, const Finding *source) {
+    if (stream->is_exact) {
+        run_list_add(stream->candidates, (Run){row, 1});
+    } else if (stream->query->model->leaves_per_row == 1 || row_set_add(&stream->seen, row)) {
+        run_list_add(stream->candidates, (Run){row, 1});
+        add_finding(&stream->listed, *source);
+    }
+}
+
+/* Lists a leaf's chosen rows if they are few. */
+static bool list_few_chosen(TreeStream *stream, Run rows, const Finding *source) {
+    uint32_t found[FEW_CHOSEN_ROWS], count = 0, end = rows.first + rows.count;
+    const uint64_t *chosen = stream->query->chosen;
+
+    for (uint32_t row = rows.first; (row = next_chosen(chosen, row, end)) < end; row++) {
+        if (count == FEW_CHOSEN_ROWS)
+            return false;
+        found[count++] = row;
+    }
+    for (uint32_t i = 0; i < count; i++)
+        list_row(stream, found[i], source);
+    return true;
 }
 
 static void finish_exactly(void *context, int leaf, ScannedLeaf scanned) {
@@ -107,7 +137,7 @@ static void finish_exactly(void *context, int leaf, ScannedLeaf scanned) {
 
     if (scanned.within * WHOLE_LEAF_ONE_IN >= stream->primary_rows[leaf].count) {
         batch_queue_drop_since(&stream->rows, scanned.before);
-        run_list_add(stream->candidates, stream->primary_rows[leaf]);
+        list_whole(stream, stream->primary_rows[leaf]);
         stream->whole_in_a_row++;
         return;
     }
@@ -126,6 +156,8 @@ static void open_leaves(TreeStream *stream, const LeafId *ids, uint32_t count, u
         const TreeNode *node = &nodes[i];
         double product = query->groups[group_of(ids[i])].leaf_products[place_of(ids[i])];
         uint32_t slots = stream->is_exact ? node->rows.count : node->children.count;
+        Finding source = {.depths = {stream->group_depths[group_of(ids[i])],
+                                     stream->is_exact ? 0 : depth_of(rank + i)}};
 
         stream->work->probes++;
         if (node->children.count == 0) {
@@ -135,13 +167,14 @@ static void open_leaves(TreeStream *stream, const LeafId *ids, uint32_t count, u
         }
         if (stream->whole_in_a_row >= WHOLE_LEAVES_TO_GUESS &&
             (rank + i) % WHOLE_LEAVES_TO_GUESS != 0) {
-            run_list_add(stream->candidates, node->rows);
+            list_whole(stream, node->rows);
             continue;
         }
+        if (query->chosen != NULL && list_few_chosen(stream, node->rows, &source))
+            continue;
         stream->work->candidates += slots;
-        stream->ids[scanned] = ids[i];
         stream->primary_rows[scanned] = node->rows;
-        stream->leaf_depths[scanned] = stream->is_exact ? 0 : depth_of(rank + i);
+        stream->sources[scanned] = source;
         leaves[scanned++] =
             (OpenLeaf){node->children.first, slots,
                        leaf_terms(query, &stream->scan.tables, node, product, stream->deviations)};
@@ -195,7 +228,8 @@ static bool open_by_rule(TreeStream *stream, Level level, uint64_t rows_wanted) 
     uint32_t most = is_blind || order->taken == 0 ? FIRST_NODES + order->taken / 2
                                                   : NEXT_NODES + 3 * order->taken;
     Evidence evidence = gather_evidence(stream, level);
-    float margin = calibrated_margin(model, level, stream->miss_rate, rows_wanted);
+    float margin = calibrated_margin(model, level, stream->miss_rate,
+                                     (uint64_t)((double)rows_wanted / stream->chosen_share));
     uint32_t ids[NODES_AT_ONCE], count = 0;
 
     while (count < LESSER(most, NODES_AT_ONCE) && next_priority(order) < INFINITY &&
@@ -206,7 +240,8 @@ static bool open_by_rule(TreeStream *stream, Level level, uint64_t rows_wanted) 
     return count > 0;
 }
 
-TreeStream *tree_stream_create(TreeQuery *query, double miss_rate, double radius, Work *work) {
+TreeStream *tree_stream_create(TreeQuery *query, StreamRequest request, Work *work) {
+    double miss_rate = request.miss_rate;
     const Model *model = query->model;
     TreeStream *stream = host_alloc(sizeof(TreeStream));
     Ranking ranking;
@@ -216,6 +251,7 @@ TreeStream *tree_stream_create(TreeQuery *query, double miss_rate, double radius
     stream->miss_rate = miss_rate;
     stream->is_exact = miss_rate == 0 || !model->calibration.is_valid;
     stream->deviations = stream->is_exact ? INFINITY : sign_code_deviations(miss_rate);
+    stream->chosen_share = request.chosen_share;
     stream->rows = EMPTY_BATCH_QUEUE;
     stream->orders[GROUPS] = stream->orders[LEAVES] = EMPTY_NODE_ORDER;
     stream->group_depths = floats_alloc(model->counts[GROUPS]);
@@ -224,13 +260,15 @@ TreeStream *tree_stream_create(TreeQuery *query, double miss_rate, double radius
                    model->fine.length,
                    sign_tables_make(&query->copy),
                    &stream->rows,
-                   score_limit(stream, radius),
+                   score_limit(stream, request.radius),
                    .finish_leaf = stream->is_exact ? finish_exactly : finish_approximately,
                    stream};
     add_bare_rows(stream, (BareRows){model->outliers, .least_score = -INFINITY});
 
-    /* Undefined distances come last, but are within every radius. */
-    add_bare_rows(stream, (BareRows){model->undefined, .least_score = stream->scan.radius});
+    /* Undefined distances come first or last, but are within every radius. */
+    add_bare_rows(stream,
+                  (BareRows){model->undefined,
+                             .least_score = request.nan_first ? -INFINITY : stream->scan.radius});
     ranking = ranking_of(stream, GROUPS);
     measure_groups(query, &ranking);
     return stream;
@@ -238,31 +276,26 @@ TreeStream *tree_stream_create(TreeQuery *query, double miss_rate, double radius
 
 static void list_queued_rows(TreeStream *stream) {
     BatchQueue *queue = &stream->rows;
-    bool may_repeat = !stream->is_exact && stream->query->model->leaves_per_row > 1;
 
     batch_queue_pop(queue, stream->scan.horizon, FIRST_CANDIDATES + 2 * stream->rows_taken);
     stream->rows_taken += queue->popped_count;
-    for (uint32_t i = 0; i < queue->popped_count; i++) {
-        if (may_repeat && !row_set_add(&stream->seen, queue->popped[i]))
-            continue;
-        run_list_add(stream->candidates, (Run){queue->popped[i], 1});
-        if (!stream->is_exact)
-            add_finding(&stream->listed, stream->chunks.items[queue->popped_chunks[i]]);
-    }
+    for (uint32_t i = 0; i < queue->popped_count; i++)
+        if (is_chosen(stream->query->chosen, queue->popped[i]))
+            list_row(stream, queue->popped[i],
+                     stream->is_exact ? NULL : &stream->chunks.items[queue->popped_chunks[i]]);
 }
 
 /* Of rows that are equal, an approximate search needs no more than it wants in all. */
 static bool list_bare_rows(TreeStream *stream, uint64_t rows_wanted, bool equal_only) {
     for (BareRows *bare = stream->bare; bare < stream->bare + stream->bare_count; bare++) {
-        uint32_t due = bare->rows.count;
+        uint32_t due = UINT32_MAX;
 
         if (bare->are_equal && stream->miss_rate > 0)
             due = (uint32_t)LESSER(due, rows_wanted);
-        if (bare->given < due && bare->least_score <= stream->scan.horizon &&
-            (bare->are_equal || !equal_only)) {
-            run_list_add(stream->candidates,
-                         (Run){bare->rows.first + bare->given, due - bare->given});
-            bare->given = due;
+        if (bare->rows.count > 0 && bare->given < due &&
+            bare->least_score <= stream->scan.horizon && (bare->are_equal || !equal_only)) {
+            bare->given += take_chosen(stream->query->chosen, &bare->rows, due - bare->given,
+                                       stream->candidates);
             return true;
         }
     }

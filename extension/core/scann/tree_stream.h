@@ -13,33 +13,16 @@ typedef struct Horizon {
     uint64_t rows; /* that it wants in all, counting those that it is done with */
 } Horizon;
 
-typedef struct RunList {
-    uint32_t count;
-    uint32_t room;
-    Run *runs;
-} RunList;
-
-/* Joins the run to the last if they meet. */
-static inline void run_list_add(RunList *list, Run run) {
-    if (list->count > 0) {
-        Run *last = &list->runs[list->count - 1];
-
-        if (last->first + last->count == run.first) {
-            last->count += run.count;
-            return;
-        }
-    }
-    if (list->count == list->room) {
-        list->room = GREATER(2 * list->room, 128);
-        list->runs = host_resize(list->runs, list->room * sizeof(Run));
-    }
-    list->runs[list->count++] = run;
-}
-
 typedef struct TreeStream TreeStream;
 
-/* With a `miss_rate` of 0, no row ever comes late. Rows beyond `radius` may be left out. */
-TreeStream *tree_stream_create(TreeQuery *query, double miss_rate, double radius, Work *work);
+typedef struct StreamRequest {
+    double miss_rate;    /* at 0, no row ever comes late */
+    double radius;       /* rows beyond it may be left out */
+    double chosen_share; /* of the rows, by the query's bitmap */
+    bool nan_first;
+} StreamRequest;
+
+TreeStream *tree_stream_create(TreeQuery *query, StreamRequest request, Work *work);
 
 /*
  * Fills `candidates` with more rows that may lie within the horizon, or with none if there is no

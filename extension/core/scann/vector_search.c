@@ -1,14 +1,14 @@
 /*
  * vector_search.c: deciding which row is next.
  *
- * A round has every part bring its rows within the horizon to the shortlist. The first of those is
- * emitted once no other range overlaps its own. A close call is resolved from the table. None of
- * this depends on how many rows the caller will take.
+ * A round has every part bring its rows within the horizon to the shortlist. An exact search emits
+ * the first of those once no other range overlaps its own, and resolves close calls from the table.
+ * An approximate one resolves every row, and emits rising distances only. None of this depends on
+ * how many rows the caller will take.
  */
 #include "core/scann/vector_search.h"
 
 #include "core/common/demand.h"
-#include "core/common/row_set.h"
 
 /* Smaller miss rates are beyond what a few hundred held-out rows can vouch for. */
 #define LEAST_MISS_RATE 0.00009
@@ -16,26 +16,20 @@
 /* An exact round reads its best rows from the table whenever it has rescored so many for each. */
 #define RESCORED_PER_RESOLVED 100
 
-#define OVERLAPS_PER_MISS 10
 #define MOST_EXPECTED 64
 
 struct VectorSearch {
     VectorSource source;
     SharedSearch shared;
     PartSearch **parts;
-    double cleared; /* no part has more within this distance; NaN before the first round */
-    uint64_t emitted;
-    uint32_t expected;    /* rows left of those that the source was last told of */
-    RowSet *emitted_rows; /* of each part; kept where an exact search may have to follow */
-    bool restarted;       /* that exact search has begun, and will meet those rows again */
-};
+    double cleared;    /* no part has more within this distance; NaN before the first round */
+    uint32_t expected; /* rows left of those that the source was last told of */
 
-static void start_parts(VectorSearch *search) {
-    search->shared.shortlist.waiting.count = 0;
-    search->cleared = NAN;
-    for (uint32_t part = 0; part < search->source.part_count; part++)
-        search->parts[part] = part_search_start(&search->shared, &search->source.parts[part], part);
-}
+    /* The resolved rows of an approximate search. */
+    RowQueue ready;
+    RowQueue late; /* nearer than one that was emitted before them */
+    double last_distance;
+};
 
 VectorSearch *vector_search_start(const VectorSource *source, const VectorRequest *request) {
     VectorSearch *search = host_alloc(sizeof(VectorSearch));
@@ -45,8 +39,10 @@ VectorSearch *vector_search_start(const VectorSource *source, const VectorReques
     if (!request->ordered || request->miss_rate < LEAST_MISS_RATE)
         search->shared.request.miss_rate = 0;
     search->parts = (PartSearch **)host_alloc(source->part_count * sizeof(PartSearch *));
-    search->emitted_rows = host_alloc(source->part_count * sizeof(RowSet));
-    start_parts(search);
+    search->cleared = NAN;
+    search->last_distance = -INFINITY;
+    for (uint32_t part = 0; part < source->part_count; part++)
+        search->parts[part] = part_search_start(&search->shared, &source->parts[part], part);
     return search;
 }
 
@@ -69,31 +65,31 @@ static void expect_first_rows(VectorSearch *search, double distance) {
     search->expected = count;
 }
 
-/* Gives a row its true distance. False if it is gone, or is not wanted after all. */
-static bool resolve(VectorSearch *search, QueuedRow *row) {
-    double distance;
-
-    if (search->source.true_distance(search->source.context, row->part, row->row, &distance)) {
-        row->key = row->upper = ordered_distance(distance);
-        if (may_be_wanted(&search->shared.request, row->key, row->upper))
-            return true;
-    }
-    search->shared.passed++;
-    return false;
-}
-
-static void resolve_first(VectorSearch *search) {
-    RowQueue *waiting = &search->shared.shortlist.waiting;
-    QueuedRow first;
-
+static QueuedRow pop_expected(VectorSearch *search) {
     if (search->expected == 0)
         expect_first_rows(search, search->cleared);
     search->expected -= search->expected > 0;
-    first = waiting->items[0];
+    return row_queue_pop(&search->shared.shortlist.waiting);
+}
+
+/* Gives a row its true distance. False if it is gone, or is not wanted after all. */
+static bool resolve(VectorSearch *search, QueuedRow *row) {
+    const VectorRequest *request = &search->shared.request;
+    double distance;
+
+    if (!search->source.true_distance(search->source.context, row->part, row->row, &distance))
+        return false;
+    row->key = row->upper = ordered_distance(distance, nan_key(request));
+    return may_be_wanted(request, row->key, row->upper);
+}
+
+static void resolve_first(VectorSearch *search) {
+    QueuedRow first = pop_expected(search);
+
     if (resolve(search, &first))
-        row_queue_replace_least(waiting, first);
+        row_queue_push(&search->shared.shortlist.waiting, first);
     else
-        row_queue_pop(waiting);
+        search->shared.passed++;
 }
 
 /* Certain ranges are wide, so true distances bring an exact round's horizon much nearer. */
@@ -135,81 +131,112 @@ static void run_round(VectorSearch *search) {
     search->cleared = cleared;
 }
 
-/* A row seldom overtakes those that its range overlaps, so after many rows it may overlap some. */
 static bool is_close_call(const VectorSearch *search) {
     const RowQueue *waiting = &search->shared.shortlist.waiting;
     const QueuedRow *first = &waiting->items[0];
-    double beyond_usual = GREATER((double)search->emitted - USUAL_LIMIT, 0);
-    size_t passable = (size_t)(OVERLAPS_PER_MISS * search->shared.request.miss_rate * beyond_usual);
 
-    return !is_resolved(*first) &&
-           (isinf(first->upper) || first->upper > search->cleared ||
-            row_queue_count_below(waiting, first->upper, passable + 2) > passable + 1);
+    return !is_resolved(*first) && (isinf(first->upper) || first->upper > search->cleared ||
+                                    row_queue_count_below(waiting, first->upper, 2) > 1);
 }
 
-static bool find_nearest(VectorSearch *search, bool optional) {
+static bool has_cleared_row(const VectorSearch *search) {
+    const RowQueue *waiting = &search->shared.shortlist.waiting;
+
+    return waiting->count > 0 && waiting->items[0].key <= search->cleared;
+}
+
+static bool is_last_round(const VectorSearch *search) {
+    return search->cleared == search->shared.request.radius;
+}
+
+static Outcome emit_first(VectorSearch *search, QueuedRow *found) {
+    RowQueue *waiting = &search->shared.shortlist.waiting;
+
+    if (waiting->count == 0)
+        return OUTCOME_END;
+    *found = row_queue_pop(waiting);
+    search->shared.passed++;
+    return OUTCOME_ROW;
+}
+
+static Outcome next_exactly(VectorSearch *search, bool optional, QueuedRow *found) {
     const RowQueue *waiting = &search->shared.shortlist.waiting;
 
     for (;;) {
         host_check_interrupts();
-        if (waiting->count > 0 && waiting->items[0].key <= search->cleared) {
+        if (has_cleared_row(search)) {
             if (!is_close_call(search))
-                return true;
+                return emit_first(search, found);
             resolve_first(search);
-        } else if (search->cleared == search->shared.request.radius) {
+        } else if (is_last_round(search)) {
             /* Only NaN distances are left, or are among what is left. */
             if (waiting->count == 0 || is_resolved(waiting->items[0]))
-                return waiting->count > 0;
+                return emit_first(search, found);
             resolve_first(search);
         } else if (optional) {
-            return false;
+            return OUTCOME_PAUSE;
         } else {
             run_round(search);
         }
     }
 }
 
-static bool find_any(VectorSearch *search) {
+/* A row that strays from its range is lost to the list, so this allows for twice as much. */
+static double likely_least(QueuedRow row) {
+    return is_resolved(row) ? row.key : row.key - (row.upper - row.key) / 2;
+}
+
+/*
+ * A round's rows all leave the shortlist, whatever the table says of them. So the rounds are the
+ * same under any filter, and a page that starts from a distance continues the same list.
+ */
+static Outcome next_rising(VectorSearch *search, bool optional, QueuedRow *found) {
+    const RowQueue *waiting = &search->shared.shortlist.waiting;
+    RowQueue *ready = &search->ready;
+
+    for (;;) {
+        bool in_round = has_cleared_row(search) && waiting->items[0].key < INFINITY;
+        double frontier = in_round ? likely_least(waiting->items[0]) : search->cleared;
+
+        host_check_interrupts();
+        if (ready->count > 0 && ready->items[0].key <= frontier && ready->items[0].key < INFINITY) {
+            *found = row_queue_pop(ready);
+            search->last_distance = found->key;
+            return OUTCOME_ROW;
+        }
+        if (in_round) {
+            QueuedRow row = pop_expected(search);
+
+            search->shared.passed++;
+            if (!is_resolved(row) && !resolve(search, &row))
+                return OUTCOME_DROPPED;
+            row_queue_push(row.key < search->last_distance ? &search->late : ready, row);
+        } else if (!is_last_round(search)) {
+            if (optional)
+                return OUTCOME_PAUSE;
+            run_round(search);
+        } else if (search->late.count > 0 || ready->count > 0) {
+            *found = row_queue_pop(search->late.count > 0 ? &search->late : ready);
+            return OUTCOME_ROW;
+        } else {
+            return next_exactly(search, optional, found);
+        }
+    }
+}
+
+static Outcome next_of_any(VectorSearch *search, QueuedRow *found) {
     Shortlist *shortlist = &search->shared.shortlist;
 
     shortlist->horizon = shortlist->radius;
     for (uint32_t part = 0; part < search->source.part_count && shortlist->waiting.count == 0;)
         part += !part_search_advance(search->parts[part]);
-    return shortlist->waiting.count > 0;
+    return emit_first(search, found);
 }
 
-/* A search within a radius must return every row, which only an exact one can be sure of. */
-static bool must_finish_exactly(const VectorSearch *search) {
-    return search->shared.request.miss_rate > 0 && search->shared.request.radius < INFINITY;
-}
+Outcome vector_search_next(VectorSearch *search, bool optional, QueuedRow *found) {
+    const VectorRequest *request = &search->shared.request;
 
-static bool find_first(VectorSearch *search, bool optional) {
-    const RowQueue *waiting = &search->shared.shortlist.waiting;
-    bool found;
-
-    if (!search->shared.request.ordered)
-        return find_any(search);
-    found = find_nearest(search, optional);
-    if (!must_finish_exactly(search) || (found && waiting->items[0].key < INFINITY))
-        return found;
-    if (optional)
-        return false;
-    search->shared.request.miss_rate = 0;
-    search->restarted = true;
-    start_parts(search);
-    return find_nearest(search, false);
-}
-
-bool vector_search_next(VectorSearch *search, bool optional, QueuedRow *found) {
-    bool may_repeat;
-
-    do {
-        if (!find_first(search, optional))
-            return false;
-        *found = row_queue_pop(&search->shared.shortlist.waiting);
-        search->shared.passed++;
-        may_repeat = search->restarted || must_finish_exactly(search);
-    } while (may_repeat && !row_set_add(&search->emitted_rows[found->part], found->row));
-    search->emitted++;
-    return true;
+    if (!request->ordered)
+        return next_of_any(search, found);
+    return (request->miss_rate > 0 ? next_rising : next_exactly)(search, optional, found);
 }

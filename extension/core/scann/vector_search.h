@@ -14,7 +14,7 @@ typedef struct VectorSource {
     /* Says that the table's rows will soon be read. */
     void (*expect_rows)(void *context, const QueuedRow *rows, int count);
 
-    /* The operator's value for the original row; false if the row is gone. */
+    /* The operator's value for the original row; false if the row is gone, or fails a filter. */
     bool (*true_distance)(void *context, uint32_t part, uint32_t row, double *distance);
     void *context;
 } VectorSource;
@@ -23,7 +23,13 @@ typedef struct VectorSearch VectorSearch;
 
 VectorSearch *vector_search_start(const VectorSource *source, const VectorRequest *request);
 
-/* False once every row has come back. An `optional` row is also refused if it takes a new round. */
-bool vector_search_next(VectorSearch *search, bool optional, QueuedRow *found);
+typedef enum Outcome {
+    OUTCOME_ROW,
+    OUTCOME_DROPPED, /* the table was read for a row that is not wanted */
+    OUTCOME_PAUSE,   /* an `optional` row would take a new round */
+    OUTCOME_END
+} Outcome;
+
+Outcome vector_search_next(VectorSearch *search, bool optional, QueuedRow *found);
 
 #endif
