@@ -14,6 +14,7 @@ from tests.support.queries import (
     by_forced_index,
     by_index,
     by_seqscan,
+    distances,
     last_scan,
     sieve_scans,
     value,
@@ -43,7 +44,7 @@ def assert_exact(db, items, query):
     db.execute("RESET pgsieve.recall")
     relaxed = by_forced_index(db, items.nearest(query, f"LIMIT {len(ranking) + 1}"))
     assert sorted(row[0] for row in relaxed) == sorted(row[0] for row in ranking)
-    assert [repr(row[1]) for row in relaxed] == [repr(row[1]) for row in ranking]
+    assert distances(relaxed) == distances(ranking)
 
 
 @pytest.mark.parametrize(

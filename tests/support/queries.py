@@ -91,10 +91,15 @@ def assert_same_rows(db, query, parameters=None, run=by_index):
     return found
 
 
+def distances(rows):
+    """In a form in which NaN equals NaN, and the two zeros tie as they do in SQL."""
+    return [0 if row[1] == 0 else repr(row[1]) for row in rows]
+
+
 def assert_same_ranking(db, query, parameters=None, run=by_index):
     """For a query that selects (id, distance) by distance. Ties may fall either way."""
     found, expected = run(db, query, parameters), by_seqscan(db, query, parameters)
-    assert [repr(row[1]) for row in found] == [repr(row[1]) for row in expected]
+    assert distances(found) == distances(expected)
     assert len({row[0] for row in found}) == len(found), "a row came back twice"
     return found
 
