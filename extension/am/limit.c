@@ -8,8 +8,6 @@
 #include "optimizer/optimizer.h"
 #include "utils/fmgroids.h"
 
-#include "bridge/lists.h"
-
 /* The value of each of these depends only on the rows before it, and never falls. */
 static bool is_rank(const Node *node) {
     Oid function = IsA(node, WindowFunc) ? ((const WindowFunc *)node)->winfnoid : InvalidOid;
@@ -20,13 +18,15 @@ static bool is_rank(const Node *node) {
 static bool has_only_ranks_over_one_window(const PlannerInfo *root) {
     const WindowFuncLists *found = find_window_functions((Node *)root->processed_tlist,
                                                          list_length(root->parse->windowClause));
+    const ListCell *cell, *function;
     int windows = 0;
 
-    foreach_ptr (WindowClause, window, root->parse->windowClause) {
+    foreach (cell, root->parse->windowClause) {
+        const WindowClause *window = lfirst(cell);
         List *functions = found->windowFuncs[window->winref];
 
-        foreach_ptr (Node, function, functions)
-            if (!is_rank(function) || window->partitionClause != NIL)
+        foreach (function, functions)
+            if (!is_rank(lfirst(function)) || window->partitionClause != NIL)
                 return false;
         windows += functions != NIL;
     }
@@ -41,10 +41,13 @@ static Node *expression_of(const PathKey *key) {
 static List *order_under_ranks(const PlannerInfo *root) {
     List *order = list_copy(root->window_pathkeys);
     int agreed = 0; /* so many of the window's keys have been met in the query's order */
+    const ListCell *cell;
 
     if (order == NIL || !has_only_ranks_over_one_window(root))
         return NIL;
-    foreach_ptr (PathKey, key, root->sort_pathkeys) {
+    foreach (cell, root->sort_pathkeys) {
+        PathKey *key = lfirst(cell);
+
         if (agreed < list_length(order) && key == list_nth(order, agreed))
             agreed++;
         else if (!is_descending(key) && is_rank(expression_of(key)))

@@ -93,8 +93,11 @@ static void add_limited_searches(const JoinSides *sides, RelOptInfo *table) {
 }
 
 static bool spans_both(const PathKey *key, const RelOptInfo *outer, const RelOptInfo *inner) {
-    return bms_overlap(key->pk_eclass->ec_relids, outer->relids) &&
-           bms_overlap(key->pk_eclass->ec_relids, inner->relids);
+    foreach_ptr (EquivalenceMember, member, key->pk_eclass->ec_members)
+        if (bms_overlap(member->em_relids, outer->relids) &&
+            bms_overlap(member->em_relids, inner->relids))
+            return true;
+    return false;
 }
 
 void add_joined_center_paths(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,

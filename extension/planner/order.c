@@ -74,8 +74,6 @@ static OpExpr *match_sort_key(PlannerInfo *root, IndexOptInfo *index, const Path
         key->pk_opfamily != lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf ||
         (monotone.needs_nonnegative && is_operator_named(ordering->opno, "<#>")))
         return NULL;
-    if (monotone.falls && !has_exact_balls(index)) /* scann cannot yet put NaN first */
-        return NULL;
     if (monotone.falls)
         ordering->inputcollid |= ORDER_NAN_FIRST;
     if (key->pk_nulls_first && may_be_null(index, linitial(ordering->args)))

@@ -238,19 +238,30 @@ static Path *restore_order(PlannerInfo *root, LimitPath *limit) {
                                         assign_special_exec_param(root));
 }
 
-/*
- * The scan was costed as relaxed from the start. The sort is left free: the planner takes LIMIT $1
- * for a tenth of the table, and sorting that many would look dear.
- */
+/* A tenth of a large table would look dear enough to choose a sort, or to compile the plan. */
+static void expect_few_rows(PlannerInfo *root, LimitPath *limit) {
+    Path *path = &limit->path;
+
+    if (IsA(estimate_expression_value(root, limit->limitCount), Const))
+        return;
+    path->rows = limit->subpath->rows;
+    at_no_cost(path, limit->subpath);
+    adjust_limit_rows_costs(&path->rows, &path->startup_cost, &path->total_cost, 0,
+                            expected_count(root, limit->limitCount, limit->subpath));
+}
+
+/* The scan was costed as relaxed from the start, and the sort of so few rows is left free. */
 void relax_limit_paths(PlannerInfo *root, RelOptInfo *final_rel) {
     ListCell *cell;
 
     foreach (cell, final_rel->pathlist) {
-        Path *path = lfirst(cell);
+        Path *path = lfirst(cell), *sorted;
 
-        if (IsA(path, LimitPath) && RELAX_THROUGH(LimitPath, relax_input, subpath) &&
-            (path = restore_order(root, (LimitPath *)path)) != NULL)
-            lfirst(cell) = at_no_cost(path, lfirst(cell));
+        if (!IsA(path, LimitPath) || !RELAX_THROUGH(LimitPath, relax_input, subpath))
+            continue;
+        expect_few_rows(root, (LimitPath *)path);
+        if ((sorted = restore_order(root, (LimitPath *)path)) != NULL)
+            lfirst(cell) = at_no_cost(sorted, path);
     }
 }
 

@@ -101,8 +101,8 @@ BREAKAGES = {
     ),
     "search before row security": (
         "planner/ball.c",
-        r"!restriction_is_securely_promotable\(clause, index->rel\)",
-        "false",
+        r"restriction_is_securely_promotable\(clause, index->rel\)",
+        "true",
         "am/test_security.py",
     ),
     "read a byte past a code": (
