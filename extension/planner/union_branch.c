@@ -7,6 +7,7 @@
  */
 #include "planner/planner.h"
 
+#include "catalog/pg_amop.h"
 #include "optimizer/appendinfo.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
@@ -15,50 +16,65 @@
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/catcache.h"
 #include "utils/fmgroids.h"
+#include "utils/syscache.h"
 
-/* The operator families of our indexes on the query's tables, and on those of its subqueries. */
-static List *our_families(const PlannerInfo *root) {
-    List *families = NIL;
+static List *distance_functions(const IndexOptInfo *index) {
+    CatCList *members = SearchSysCacheList1(AMOPSTRATEGY, ObjectIdGetDatum(index->opfamily[0]));
+    List *functions = list_make1_oid(F_BIT_COUNT_BIT);
+
+    for (int i = 0; i < members->n_members; i++) {
+        const FormData_pg_amop *member = (Form_pg_amop)GETSTRUCT(&members->members[i]->tuple);
+
+        if (member->amoppurpose == AMOP_ORDER)
+            functions =
+                list_concat(functions, list_make2_oid(get_opcode(member->amopopr),
+                                                      get_opcode(get_commutator(member->amopopr))));
+    }
+    ReleaseSysCacheList(members);
+    return functions;
+}
+
+/* Those of our indexes on the query's tables, and on the tables of its subqueries. */
+static List *indexed_distances(const PlannerInfo *root) {
+    List *functions = NIL;
 
     for (int i = 1; root != NULL && i < root->simple_rel_array_size; i++) {
         const RelOptInfo *rel = root->simple_rel_array[i];
 
         if (rel == NULL)
             continue;
-        families = list_concat_unique_oid(families, our_families(rel->subroot));
+        functions = list_concat_unique_oid(functions, indexed_distances(rel->subroot));
         foreach_ptr (IndexOptInfo, index, rel->indexlist)
             if (is_our_index(index))
-                families = list_append_unique_oid(families, index->opfamily[0]);
+                functions = list_concat_unique_oid(functions, distance_functions(index));
     }
-    return families;
+    return functions;
 }
 
 typedef struct DistanceSearch {
     const PlannerInfo *root;
-    List *families;
+    List *functions;
 } DistanceSearch;
 
 /* Also follows columns into the subqueries that compute them. It may err on the side of true. */
 static bool mentions_distance(Node *node, DistanceSearch *search) {
-    const ListCell *cell;
+    Oid function;
 
     if (node == NULL)
         return false;
     if (IsA(node, Var)) {
         const RelOptInfo *rel = search->root->simple_rel_array[((Var *)node)->varno];
-        DistanceSearch below = {rel != NULL ? rel->subroot : NULL, search->families};
+        DistanceSearch below = {rel != NULL ? rel->subroot : NULL, search->functions};
 
         return below.root != NULL && below.root->parse->setOperations == NULL &&
                mentions_distance(
                    (Node *)get_tle_by_resno(below.root->parse->targetList, ((Var *)node)->varattno),
                    &below);
     }
-    foreach (cell, search->families)
-        if (IsA(node, OpExpr) &&
-            OidIsValid(get_op_opfamily_sortfamily(((OpExpr *)node)->opno, lfirst_oid(cell))))
-            return true;
-    return (IsA(node, FuncExpr) && ((FuncExpr *)node)->funcid == F_BIT_COUNT_BIT) ||
+    function = as_call((Expr *)node).function;
+    return (OidIsValid(function) && list_member_oid(search->functions, function)) ||
            expression_tree_walker(node, mentions_distance, search);
 }
 
@@ -175,11 +191,11 @@ static bool is_behind_barrier(const PlannerInfo *root, const RelOptInfo *rel) {
 
 void limit_union_branch(PlannerInfo *root, RelOptInfo *branch) {
     List *order = limited_order(root);
-    DistanceSearch search = {root, order != NIL ? our_families(branch->subroot) : NIL};
+    DistanceSearch search = {root, order != NIL ? indexed_distances(branch->subroot) : NIL};
     Expr *count;
     Query *query;
 
-    if (search.families == NIL || !bms_equal(branch->top_parent_relids, root->all_query_rels) ||
+    if (search.functions == NIL || !bms_equal(branch->top_parent_relids, root->all_query_rels) ||
         root->parse->rowMarks != NIL || root->parse->hasTargetSRFs ||
         root->placeholder_list != NIL || is_behind_barrier(root, branch) ||
         !mentions_distance(in_branch(root, branch, member_of(linitial(order))->em_expr), &search))

@@ -295,6 +295,7 @@ def test_filtered_union_gives_the_rows_of_a_sort(db, odd_items):
         "SELECT id, kind FROM halves ORDER BY {d}, id DESC LIMIT 10 OFFSET 3",
         "SELECT id FROM halves WHERE id % 3 = (SELECT 0) ORDER BY 1 - {d} DESC, kind, id LIMIT 15",
         "SELECT h::text FROM halves h WHERE kind = 'b' AND {d} < 0.3 ORDER BY {d}, id LIMIT 10",
+        "SELECT id FROM halves ORDER BY cosine_distance(v, {q}), id LIMIT 10",
         "SELECT id, rank() OVER (ORDER BY {d}) FROM halves ORDER BY 2, id LIMIT 10",
         """SELECT id, {d} FROM items WHERE id % 2 = 0 UNION ALL SELECT -id, {d} FROM items
            ORDER BY 2, 1 LIMIT 10""",
