@@ -9,6 +9,7 @@
 
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "nodes/execnodes.h"
 
 #include "am/heap_key.h"
