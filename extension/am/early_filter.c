@@ -29,6 +29,10 @@ static bool passes_filter(void *state, TupleTableSlot *row) {
     context->ecxt_scantuple = row;
     passes = ExecQualAndReset(node->qual, context);
     context->ecxt_scantuple = own;
+
+    /* A filter may end the scan at a row beyond its bound, but only once that row's turn comes. */
+    passes |= ((IndexScanState *)node)->iss_ReachedEnd;
+    ((IndexScanState *)node)->iss_ReachedEnd = false;
     if (!passes)
         InstrCountFiltered1(node, 1);
     return passes;

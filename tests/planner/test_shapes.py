@@ -308,3 +308,15 @@ def test_filtered_union_gives_the_rows_of_a_sort(db, odd_items):
         assert by_forced_index(db, query) == by_seqscan(db, query), shape
     plan = plan_nodes(db, "SELECT id FROM halves ORDER BY id LIMIT 10")
     assert [node["Node Type"] for node in plan].count("Limit") == 1
+
+
+def test_threshold_far_down_the_list_cuts_it_just_there(db, items):
+    """So many rows are read that the search tests the filter itself, ahead of their turn."""
+    restrict_rows(db, "items")
+    db.execute("SET enable_seqscan = off")
+    for vector in items.vectors[:5]:
+        plain = by_index(db, items.nearest(vector, "LIMIT 400"))
+        plain_work = last_work(db)
+        where = f"WHERE {items.distance(vector)} <= {plain[299][1]}"
+        assert by_index(db, items.nearest(vector, "LIMIT 400", where)) == plain[:300]
+        assert last_work(db).returned <= plain_work.returned
