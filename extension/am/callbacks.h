@@ -9,6 +9,9 @@
 #include "nodes/execnodes.h"
 #include "nodes/pathnodes.h"
 
+/* A sequential scan spends about this long for each cpu_operator_cost that it is charged. */
+#define NS_PER_OPERATOR 10.0
+
 IndexBuildResult *am_build(Relation heap, Relation index, IndexInfo *info);
 void am_build_empty(Relation index);
 char *am_build_phase_name(int64 phase);

@@ -15,9 +15,6 @@
 #include "am/column_clauses.h"
 #include "core/common/demand.h"
 
-/* A sequential scan spends about this long for each cpu_operator_cost that it is charged. */
-#define NS_PER_OPERATOR 10.0
-
 /* Ranking and fetching a row takes about as long as fetching this many in heap order. */
 #define DISCARD_WEIGHT 4
 #define DISCARD_NS 500.0

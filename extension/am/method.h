@@ -135,6 +135,10 @@ typedef struct Method {
     SearchEstimate (*estimate)(const OperatorClass *operator_class, const Part *part,
                                const PlannedSearch *search);
 
+    /* The time that ordered searches took for this work, without the heap's rows. Ignores `pages`.
+     */
+    double (*work_ns)(const Work *work, uint32 width);
+
     /*
      * The time to rank so many of SearchQuery's listed rows, or infinity if a sort does it better.
      * NULL if the method ignores the list.

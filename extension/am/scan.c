@@ -59,6 +59,10 @@ typedef struct ScanOpaque {
     uint64 rows_taken;    /* by the executor, since the rescan */
     uint64 rows_expected; /* as many as it took the time before */
 
+    const ScanWatcher *watcher;
+    Work reported; /* to the watcher */
+    int batches;   /* of this search */
+
     int next_match;
     int read_ahead_to; /* among the matches */
     Matches matches;
@@ -112,6 +116,10 @@ void am_rescan(IndexScanDesc descriptor, ScanKey keys, int key_count, ScanKey or
 
 void am_restrict_scan(IndexScanDesc descriptor, const TidList *listed) {
     ((ScanOpaque *)descriptor->opaque)->listed = listed;
+}
+
+void am_watch_scan(IndexScanDesc descriptor, const ScanWatcher *watcher) {
+    ((ScanOpaque *)descriptor->opaque)->watcher = watcher;
 }
 
 static bool changed_after(Snapshot snapshot, int catalog, Relation index) {
@@ -255,6 +263,7 @@ static bool start_search(IndexScanDesc descriptor, ScanOpaque *scan) {
         scan->finished_in_a_row = 0;
     scan->is_searching = true;
     scan->rows_found = 0;
+    scan->batches = 0;
     scan->query.reads_all = scan->finished_in_a_row >= FINISHED_WITHOUT_LIMIT;
     if (scan->column_conditions != NULL)
         scan->query.filters = make_filters(&scan->scope, scan->column_conditions);
@@ -313,6 +322,7 @@ static bool search_rows(ScanOpaque *scan) {
     scan->operator_class->method->next_matches(scan->searcher, matches);
     find_tids(scan->scope.parts, scan->query.filters, matches, scan->tids);
     scan->rows_found += matches->count;
+    scan->batches++;
     scan->view->work.returned += matches->rejected;
     scan->is_searching = matches->count + matches->rejected > 0;
     scan->finished_in_a_row += !scan->is_searching;
@@ -347,13 +357,33 @@ static void advance(IndexScanDesc descriptor, ScanOpaque *scan) {
     }
 }
 
+/* The search for the first batch is left out: the planner knew its cost, whatever the filter. */
+static bool may_go_on(IndexScanDesc descriptor, ScanOpaque *scan) {
+    double (*work_ns)(const Work *, uint32) = scan->operator_class->method->work_ns;
+    Work before = scan->reported;
+    double ns = 0;
+
+    if (scan->view == NULL)
+        return true;
+    scan->reported = scan->view->work;
+    if (scan->stage == STAGE_UNSTARTED)
+        return true;
+    if (scan->stage == STAGE_SEARCH && scan->batches > 1)
+        ns = work_ns(&scan->reported, scan->width) - work_ns(&before, scan->width);
+    return scan->watcher->may_go_on(scan->watcher->context, descriptor, ns,
+                                    scan->reported.returned - before.returned);
+}
+
 static bool refill(IndexScanDesc descriptor, ScanOpaque *scan) {
     MemoryContext outer = MemoryContextSwitchTo(scan->query_memory);
 
     scan->next_match = scan->read_ahead_to = scan->matches.count = 0;
     while (scan->matches.count == 0 && scan->stage != STAGE_DONE) {
         CHECK_FOR_INTERRUPTS();
-        advance(descriptor, scan);
+        if (scan->watcher == NULL || may_go_on(descriptor, scan))
+            advance(descriptor, scan);
+        else
+            scan->stage = STAGE_DONE;
     }
     MemoryContextSwitchTo(outer);
     return scan->matches.count > 0;

@@ -58,6 +58,15 @@ static double distance_of_first_rows(const Part *part, double passing) {
     return radius;
 }
 
+double mih_work_ns(const Work *work, uint32 width) {
+    double words = code_words(width);
+
+    return (double)work->probes * KEY_NS + (double)(work->probes - work->empty_probes) * BUCKET_NS +
+           (double)work->candidates * ENTRY_WORD_NS * Min(words, ABBREV_WORDS) +
+           (double)work->scanned * ROW_WORD_NS * words + (double)work->rechecked * FETCH_NS / 4 +
+           (double)work->returned * HIT_NS;
+}
+
 SearchEstimate mih_estimate(const OperatorClass *operator_class, const Part *part,
                             const PlannedSearch *search) {
     uint32 usual_radius =

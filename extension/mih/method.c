@@ -28,6 +28,7 @@ static const Method mih = {
     .start_search = mih_start_search,
     .next_matches = stream_next_matches,
     .estimate = mih_estimate,
+    .work_ns = mih_work_ns,
 };
 
 static const Method jaccard = {
@@ -42,6 +43,7 @@ static const Method jaccard = {
     .start_search = jaccard_start_search,
     .next_matches = stream_next_matches,
     .estimate = jaccard_estimate,
+    .work_ns = mih_work_ns,
 };
 
 static const void *make_entry(const OperatorClass *operator_class, Datum key, uint32 *width) {

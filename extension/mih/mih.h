@@ -53,6 +53,7 @@ void mih_verify(const Segment *segment);
 void *mih_open_searcher(const SearchScope *scope);
 void mih_start_search(void *searcher, const SearchQuery *query);
 
+double mih_work_ns(const Work *work, uint32 width);
 SearchEstimate mih_estimate(const OperatorClass *operator_class, const Part *part,
                             const PlannedSearch *search);
 

@@ -50,6 +50,8 @@ static void plan_upper_rel(PlannerInfo *root, UpperRelationKind stage, RelOptInf
         limit_window_input(root, output);
     if (stage == UPPERREL_FINAL && query_allows_relaxing(root))
         relax_limit_paths(root, output);
+    if (stage == UPPERREL_FINAL)
+        add_switches(root, output);
 }
 
 static void start_executor(QueryDesc *query, int flags) {
@@ -60,6 +62,7 @@ static void start_executor(QueryDesc *query, int flags) {
 
 void install_planner_hooks(void) {
     RegisterCustomScanMethods(&prefilter_scan_methods);
+    RegisterCustomScanMethods(&switch_scan_methods);
     next_rel_hook = set_rel_pathlist_hook;
     set_rel_pathlist_hook = plan_table;
     next_join_hook = set_join_pathlist_hook;

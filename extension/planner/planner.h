@@ -130,4 +130,12 @@ bool is_volatile(PlannerInfo *root, Node *node);
 extern const CustomPathMethods prefilter_path_methods;
 extern const CustomScanMethods prefilter_scan_methods;
 
+/* switch.c and switch_scan.c */
+void add_switches(PlannerInfo *root, RelOptInfo *final_rel);
+extern const CustomScanMethods switch_scan_methods;
+
+/* custom_scan.c */
+IndexScanDesc open_index_scan(IndexScanState *scan);
+TupleTableSlot *pass_row_on(CustomScanState *node, TupleTableSlot *row);
+
 #endif

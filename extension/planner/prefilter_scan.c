@@ -39,13 +39,7 @@ static void begin(CustomScanState *node, EState *estate, int flags) {
 
 /* Opens or rescans the child, as it would itself before its first row. */
 static IndexScanDesc restart(IndexScanState *scan) {
-    if (scan->iss_ScanDesc == NULL)
-        scan->iss_ScanDesc = index_beginscan(scan->ss.ss_currentRelation, scan->iss_RelationDesc,
-                                             scan->ss.ps.state->es_snapshot,
-#if PG_VERSION_NUM >= 180000
-                                             &scan->iss_Instrument,
-#endif
-                                             scan->iss_NumScanKeys, scan->iss_NumOrderByKeys);
+    open_index_scan(scan);
     ExecReScan(&scan->ss.ps);
     return scan->iss_ScanDesc;
 }
@@ -86,24 +80,10 @@ static void start(Prefilter *prefilter) {
 
 static TupleTableSlot *next_row(CustomScanState *node) {
     Prefilter *prefilter = (Prefilter *)node;
-    TupleTableSlot *own = node->ss.ss_ScanTupleSlot, *found;
-    int columns = own->tts_tupleDescriptor->natts;
 
     if (!prefilter->started)
         start(prefilter);
-    ExecClearTuple(own);
-    found = prefilter->is_empty ? NULL : ExecProcNode(&prefilter->ordered->ss.ps);
-    if (TupIsNull(found))
-        return NULL;
-    slot_getallattrs(found);
-    memcpy(own->tts_values, found->tts_values, columns * sizeof(Datum));
-    memcpy(own->tts_isnull, found->tts_isnull, columns * sizeof(bool));
-    ExecStoreVirtualTuple(own);
-    if (node->ss.ps.ps_ProjInfo == NULL)
-        return own;
-    ResetExprContext(node->ss.ps.ps_ExprContext);
-    node->ss.ps.ps_ExprContext->ecxt_scantuple = own;
-    return ExecProject(node->ss.ps.ps_ProjInfo);
+    return pass_row_on(node, prefilter->is_empty ? NULL : ExecProcNode(&prefilter->ordered->ss.ps));
 }
 
 static void end(CustomScanState *node) {

@@ -8,6 +8,7 @@
 
 void rbv_build(const SegmentBuild *build);
 void rbv_verify(const Segment *segment);
+double rbv_work_ns(const Work *work, uint32 width);
 SearchEstimate rbv_estimate(const OperatorClass *operator_class, const Part *part,
                             const PlannedSearch *search);
 int rbv_query_width(const OperatorClass *operator_class, const SearchQuery *query);

@@ -30,6 +30,12 @@ static double matching_rows(const Part *part) {
     return part->segment == NULL ? 0 : layout_of(part->segment)->match_share * part->rows;
 }
 
+double rbv_work_ns(const Work *work, uint32 width) {
+    return (double)work->scanned * CELL_ROW_NS +
+           (double)work->candidates * (MATCH_NS + 0.5 * width) +
+           (double)work->rechecked * 2 * ORDERED_ROW_NS + (double)work->returned * ORDERED_ROW_NS;
+}
+
 SearchEstimate rbv_estimate(const OperatorClass *operator_class, const Part *part,
                             const PlannedSearch *search) {
     double matches = Min(matching_rows(part) * search->arguments, part->rows);

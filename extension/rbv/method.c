@@ -17,6 +17,7 @@ static const Method rbv_method = {
     .start_search = rbv_start_search,
     .next_matches = rbv_next_matches,
     .estimate = rbv_estimate,
+    .work_ns = rbv_work_ns,
 };
 
 static const void *make_entry(const OperatorClass *operator_class, Datum key, uint32 *width) {

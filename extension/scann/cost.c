@@ -48,6 +48,13 @@ double scann_listed_ns(uint32 dimensions, double rows) {
     return rows * (70 + 0.06 * dimensions);
 }
 
+double scann_work_ns(const Work *work, uint32 dimensions) {
+    return (double)work->candidates * sign_code_ns(dimensions) +
+           (double)work->scanned * entry_ns(dimensions) +
+           (double)work->rechecked * 2 * rescoring_ns(dimensions) +
+           (double)work->returned * ORDERED_ROW_RESCORES * rescoring_ns(dimensions);
+}
+
 static double matching_rows(const Part *part, const Calibration *calibration,
                             const PlannedSearch *search) {
     if (search->strategy != STRATEGY_BALL)

@@ -39,6 +39,7 @@ static const Method scann = {
     .start_search = scann_start_search,
     .next_matches = scann_next_matches,
     .estimate = scann_estimate,
+    .work_ns = scann_work_ns,
     .listed_ns = scann_listed_ns,
 };
 

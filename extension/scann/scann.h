@@ -61,6 +61,7 @@ void *scann_open_searcher(const SearchScope *scope);
 void scann_start_search(void *searcher, const SearchQuery *query);
 void scann_next_matches(void *searcher, Matches *matches);
 
+double scann_work_ns(const Work *work, uint32 width);
 SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *part,
                               const PlannedSearch *search);
 double scann_listed_ns(uint32 dimensions, double rows);

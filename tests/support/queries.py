@@ -66,6 +66,12 @@ def sieve_scans(db, query, parameters=None, options=""):
     return [node for node in nodes if node.get("Index Name") in ours]
 
 
+def switches(db, query, parameters=None):
+    """Runs the query, and gives the nodes that may switch to the plan without the index."""
+    nodes = plan_nodes(db, query, parameters, ", ANALYZE, TIMING OFF")
+    return [node for node in nodes if node.get("Custom Plan Provider") == "pgsieve switch"]
+
+
 def by_index(db, query, parameters=None):
     """The query's rows, which the planner must choose to find through a pgsieve index."""
     assert sieve_scans(db, query, parameters), "\n".join(column(db, f"EXPLAIN {query}", parameters))

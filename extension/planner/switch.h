@@ -1,0 +1,95 @@
+/*
+ * switch.h: what the files of the switch share. README.md explains it under "The switch".
+ */
+#ifndef PGSIEVE_PLANNER_SWITCH_H
+#define PGSIEVE_PLANNER_SWITCH_H
+
+#include "planner/planner.h"
+
+/* Fetching a row by its TID from a page in memory. */
+#define FETCH_ROW_NS 600.0
+
+/* What a search of no filter and no join always returns without switching. */
+#define UNFILTERED_ROWS 200
+
+/* The last two columns of both plans. A row of a join is known by its row of the searched table. */
+#define ROW_ID_COLUMNS 2
+
+/* What the planner tells the node. None of it may depend on the LIMIT or the OFFSET. */
+typedef struct SwitchTerms {
+    double plain_ns;     /* of the plain plan, without the distances of the rows that pass */
+    double row_ns;       /* of fetching, filtering and joining a row that the index returns */
+    double index_rows;   /* all that the index would return */
+    double processes;    /* that share the plain plan */
+    double least_rows;   /* to return before any switch */
+    int sort_keys;       /* of the query; the plain plan has more, to break ties */
+    bool can_end_early;  /* the plain plan may take far less than its estimate */
+    bool is_under_limit; /* the ordered plan would be told the LIMIT, were it not for the node */
+} SwitchTerms;
+
+/* The members of the node's custom_private. The last two are NULL if there is no such clause. */
+enum {
+    PRIVATE_TERMS,
+    PRIVATE_SCANS,
+    PRIVATE_LIMIT,
+    PRIVATE_OFFSET
+};
+
+/* paths.c */
+typedef Path *PathLink; /* a field of one path that points at another */
+
+List *path_inputs(Path *path);
+Path *first_input(Path *path);
+Path *copy_path(const Path *path);
+bool is_prefilter(const Path *path);
+RelOptInfo *top_table(RelOptInfo *rel);
+
+/* plain_path.c: each gives NULL where it cannot be done. */
+Path *with_row_ids(PlannerInfo *root, Path *path, RelOptInfo *table, PathTarget *columns);
+Path *sorted_plain_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *table, PathTarget *columns,
+                        List *pathkeys);
+
+/* switch_cost.c */
+double table_scan_ns(double pages, double rows);
+double distance_ns(const ScanKeyData *center);
+SwitchTerms estimate_terms(Path *ordered, List *scans, Path *plain);
+
+/* trial.c */
+typedef struct Trial Trial;
+
+typedef struct TrialWork {
+    double allowed_ns;
+    double spent_ns;
+    double needed_ns; /* at least, if it gave up */
+} TrialWork;
+
+Trial *trial_create(PlanState *plan);
+
+/* False if the plan gave up before its first row. */
+bool trial_run(Trial *trial, TrialWork *work, TupleTableSlot **first);
+
+/* plain_rows.c: the plain plan's rows, in order. */
+typedef struct PlainRun {
+    PlanState *plan; /* NULL until it is needed */
+    int64 bound;     /* its sort keeps so many rows; -1 for all */
+} PlainRun;
+
+typedef struct PlainRows {
+    CustomScanState *node;
+    int flags; /* for ExecInitNode */
+    int sort_keys;
+    PlainRun full;
+    PlainRun tried;
+    Trial *trial;
+    PlainRun *current;
+    TupleTableSlot *pending;
+    int64 rows_read;
+    bool is_done;
+} PlainRows;
+
+void plain_rows_prepare(PlainRows *rows);
+void plain_rows_start(PlainRows *rows, int64 wanted);
+bool plain_rows_try(PlainRows *rows, int64 wanted, TrialWork *work);
+TupleTableSlot *plain_rows_next(PlainRows *rows);
+
+#endif

@@ -1,0 +1,251 @@
+"""A search that takes too long switches to the plan without the index, and no row is affected."""
+
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+from tests.support.embeddings import Embeddings, clustered_vectors
+from tests.support.queries import (
+    assert_same_ranking,
+    assert_same_rows,
+    by_index,
+    by_seqscan,
+    column,
+    last_scan,
+    plan_nodes,
+    settings,
+    sieve_scans,
+    switches,
+    value,
+)
+from tests.support.servers import wait_until
+from tests.support.subjects import MIH_BIGINT, ONE_FOR_EACH_METHOD, Items, for_subjects
+
+ROWS = 20_000
+
+# The planner expects a third of the rows to pass this, however few do.
+ONE_IN = "id % {} < 1"
+
+
+def by_switching(db, query, parameters=None):
+    assert any(node["Switches"] for node in switches(db, query, parameters)), query
+    return by_index(db, query, parameters)
+
+
+def use_workers(db):
+    db.execute("SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = 0")
+    db.execute("SET max_parallel_workers_per_gather = 2")
+
+
+@pytest.fixture
+def codes(db):
+    """Hamming distances, so nearly every row ties with others."""
+    return Items(db, MIH_BIGINT, rows=ROWS).load().create_index()
+
+
+@pytest.fixture
+def albums(db, codes):
+    """Each album has 20 items."""
+    db.execute("""CREATE TABLE albums AS SELECT n AS tenant, n AS number
+                  FROM generate_series(0, 999) n;
+                  ALTER TABLE albums ADD PRIMARY KEY (tenant);
+                  CREATE INDEX by_tenant ON items (tenant); ANALYZE""")
+
+
+@for_subjects(ONE_FOR_EACH_METHOD)
+def test_a_filter_that_few_rows_pass_costs_a_small_part_of_the_index(db, subject):
+    items = Items(db, subject, rows=ROWS).load()
+    db.execute("""ALTER TABLE items ADD meta jsonb DEFAULT '{"lang": "en"}';
+                  UPDATE items SET meta = '{"lang": "fi"}' WHERE id IN (5, 7000, 19000);
+                  CREATE FUNCTION is_rare(id int) RETURNS bool STABLE LANGUAGE plpgsql COST 1
+                  AS 'BEGIN RETURN id % 4000 = 0; END'""")
+    items.create_index()
+    db.execute("RESET pgsieve.recall")
+    for where, rows in [
+        ("meta ->> 'lang' > 'f'", 3),
+        ("meta ->> 'lang' > 'x'", 0),
+        ("is_rare(id)", 5),
+    ]:
+        query = items.nearest(where=f"WHERE {where}")
+        assert len(assert_same_ranking(db, query, run=by_switching)) == rows
+        assert last_scan(db).returned < ROWS / 15
+
+
+@for_subjects([MIH_BIGINT])
+def test_a_filter_that_the_index_serves_well_does_not_switch(db, subject):
+    db.execute("""CREATE TABLE items AS SELECT id, hashint8extended(id, 0) AS key
+                  FROM generate_series(1, 200000) id; CREATE INDEX ON items USING mih (key);
+                  ANALYZE""")
+    for share in (10, 100):
+        for center in range(5):
+            query = f"SELECT id FROM items WHERE {ONE_IN.format(share)} ORDER BY key <~> {center}"
+            (node,) = switches(db, f"{query} LIMIT 10")
+            assert (node["Switches"], len(node["Plans"])) == (0, 1)
+
+
+def test_node_is_left_out_where_the_scan_cannot_be_long_or_is_forced(db, codes):
+    assert not switches(db, codes.nearest(limit="LIMIT 100 OFFSET 100"))
+    assert switches(db, codes.nearest(limit="LIMIT 100 OFFSET 101"))
+    filtered = codes.nearest(where=f"WHERE {ONE_IN.format(5000)}")
+    plan = "\n".join(column(db, f"EXPLAIN {filtered}"))
+    assert "pgsieve switch" in plan and "Seq Scan" not in plan
+    plan = "\n".join(column(db, f"EXPLAIN (ANALYZE, VERBOSE) {filtered}"))
+    assert "Switches: 1" in plan and "Seq Scan" in plan and "top-N" not in plan.split("Seq")[1]
+    for setting in ("enable_seqscan", "enable_sort"):
+        with settings(db, **{setting: "off"}):
+            assert sieve_scans(db, filtered) and not switches(db, filtered)
+
+
+@for_subjects(ONE_FOR_EACH_METHOD)
+def test_a_large_limit_switches(db, subject):
+    items = Items(db, subject, rows=ROWS).load().create_index()
+    db.execute("INSERT INTO items VALUES (-1, 0, NULL); SET plan_cache_mode = force_generic_plan")
+    db.execute(f"PREPARE nearest (int) AS {items.nearest(limit='LIMIT $1')}")
+    assert not switches(db, "EXECUTE nearest (200)")[0]["Switches"]
+    for limit in (5000, 2 * ROWS):
+        found = by_switching(db, f"EXECUTE nearest ({limit})")
+        assert last_scan(db).returned < ROWS / 10
+        expected = by_seqscan(db, items.nearest(limit=f"LIMIT {limit}"))
+        assert [row[1] for row in found] == [row[1] for row in expected]
+        assert len({row[0] for row in found}) == len(expected)
+
+
+@pytest.mark.parametrize("workers", [False, True])
+def test_pages_are_slices_of_one_list_though_rows_tie(db, codes, workers):
+    if workers:
+        use_workers(db)
+    db.execute("SET plan_cache_mode = force_generic_plan; SET random_page_cost = 1")
+    where = f"WHERE {ONE_IN.format(20)}"
+    db.execute(f"PREPARE page (int, int) AS {codes.nearest(0, 'LIMIT $1 OFFSET $2', where)}")
+    whole = by_switching(db, "EXECUTE page (NULL, 0)")
+    assert sorted(whole) == sorted(by_seqscan(db, codes.nearest(0, "", where)))
+    assert [row[1] for row in whole] == sorted(row[1] for row in whole)
+    kinds = [node["Node Type"] for node in switches(db, "EXECUTE page (500, 0)")[0]["Plans"]]
+    assert kinds[-1] == ("Gather Merge" if workers else "Sort")
+    for start, size in [(0, 7), (7, 30), (20, 100), (37, 300), (300, 11), (600, 500)]:
+        page = db.execute(f"EXECUTE page ({size}, {start})").fetchall()
+        assert page == whole[start : start + size]
+
+
+def test_rows_that_an_approximate_scan_missed_come_last(db):
+    vectors = clustered_vectors(np.random.default_rng(2), ROWS, 48, spread=3)
+    items = Embeddings(db, vectors).load().create_index()
+    db.execute("SET pgsieve.recall = 0.1; SET plan_cache_mode = force_generic_plan")
+    db.execute("SET random_page_cost = 1; SET cpu_tuple_cost = 0.1")
+    query = items.nearest(-vectors[0], "LIMIT $1 OFFSET $2", f"WHERE {ONE_IN.format(2)}")
+    db.execute(f"PREPARE page (int, int) AS {query}")
+    by_switching(db, "EXECUTE page (1000, 0)")
+    bounds = [0, 10, 300, 1000, 9000, 9990, 10_000]
+    pages = [
+        db.execute(f"EXECUTE page ({end - start}, {start})").fetchall()
+        for start, end in itertools.pairwise(bounds)
+    ]
+    assert sorted(row[0] for page in pages for row in page) == list(range(0, ROWS, 2))
+    assert pages[2][-1][1] <= pages[3][0][1]
+    assert pages[-1][0][1] < pages[2][-1][1]
+
+
+def test_a_join_that_matches_little_is_found_out_by_a_trial(db, codes, albums):
+    db.execute("CREATE TABLE bare (LIKE items); INSERT INTO bare TABLE items")
+    db.execute("CREATE INDEX ON bare USING mih (key); ANALYZE bare")
+    for table, where, rows in [
+        ("items", "number % 2000 > 1000", 0),
+        ("items", "number % 2000 > 998", 10),
+        ("bare", "number % 2000 > 1000", 0),
+    ]:
+        join = f"JOIN albums USING (tenant) WHERE {where}"
+        query = codes.nearest(where=join).replace("items", table)
+        assert len(assert_same_ranking(db, query, run=by_switching)) == rows
+        assert last_scan(db).returned < 400
+
+
+def test_each_row_that_a_join_makes_comes_once(db, codes, albums):
+    db.execute("""CREATE TABLE tags AS SELECT tenant, tag FROM albums, generate_series(1, 3) tag;
+                  CREATE INDEX ON tags (tenant); ANALYZE tags;
+                  SET plan_cache_mode = force_generic_plan; SET random_page_cost = 1""")
+    distance = MIH_BIGINT.distance(codes.query())
+    for number, source in enumerate(
+        [
+            "items JOIN tags USING (tenant) WHERE id % 10 < 1",
+            "items LEFT JOIN tags ON tags.tenant = id WHERE id % 10 < 1",
+            """(SELECT *, 0 AS tag FROM items) i WHERE id % 10 < 1
+               AND NOT EXISTS (SELECT FROM tags WHERE tenant = i.id)""",
+        ]
+    ):
+        query = f"SELECT id, tag, {distance} FROM {source} ORDER BY 3"
+        db.execute(f"PREPARE page{number} (int, int) AS {query} LIMIT $1 OFFSET $2")
+        whole = by_switching(db, f"EXECUTE page{number} (NULL, 0)")
+        assert sorted(whole, key=repr) == sorted(by_seqscan(db, query), key=repr)
+        for start in (0, 50, 500, 1001):
+            page = db.execute(f"EXECUTE page{number} (100, {start})").fetchall()
+            assert page == whole[start : start + 100]
+
+
+def test_further_sort_keys_hold_across_the_switch(db, codes):
+    distance = MIH_BIGINT.distance(codes.query())
+    query = f"SELECT id FROM items WHERE {ONE_IN.format(50)} ORDER BY {distance}, id DESC LIMIT 90"
+    assert by_switching(db, query) == by_seqscan(db, query)
+
+
+def test_partitions_share_one_budget(db, codes):
+    db.execute("CREATE TABLE parts (LIKE items) PARTITION BY RANGE (id)")
+    for number in range(4):
+        bounds = f"FROM ({5000 * number}) TO ({5000 * (number + 1)})"
+        db.execute(f"CREATE TABLE parts_{number} PARTITION OF parts FOR VALUES {bounds}")
+    db.execute("INSERT INTO parts TABLE items; CREATE INDEX ON parts USING mih (key); ANALYZE")
+    for where in (ONE_IN.format(100), f"{ONE_IN.format(100)} AND id > (SELECT 6000)"):
+        query = codes.nearest(0, "LIMIT 60", f"WHERE {where}").replace("items", "parts")
+        with settings(db, random_page_cost=1, cpu_tuple_cost=0.1):
+            assert_same_ranking(db, query, run=by_switching)
+            assert switches(db, query)[0]["Index Rows Before Switch"] < ROWS / 10
+            plan_nodes(db, query, options=", ANALYZE, VERBOSE")
+
+
+def test_each_outer_row_has_its_own_budget(db, codes, albums):
+    for source in ("items", "items JOIN albums USING (tenant)"):
+        batch = f"""SELECT q.id, hit.* FROM (SELECT * FROM items WHERE id < 8 OFFSET 0) q, LATERAL (
+                        SELECT id FROM {source} WHERE id % (1 + q.id % 2 * 2999) < 1
+                        ORDER BY key <~> q.key, id LIMIT 5 + q.id * 0) hit"""
+        with settings(db, random_page_cost=1):
+            assert len(assert_same_rows(db, batch, run=by_switching)) == 40
+            assert switches(db, batch)[0]["Switches"] == 4
+
+
+def test_a_worker_can_switch(db, codes):
+    db.execute("SET debug_parallel_query = on")
+    query = codes.nearest(where=f"WHERE {ONE_IN.format(3000)}")
+    assert plan_nodes(db, query)[0]["Node Type"] == "Gather"
+    assert_same_ranking(db, query, run=by_switching)
+
+
+def test_row_security_holds_in_both_plans(db, codes):
+    db.execute("""ALTER TABLE items ENABLE ROW LEVEL SECURITY; GRANT SELECT ON items TO pg_monitor;
+                  CREATE POLICY own ON items USING (id % 3000 < 1);
+                  CREATE FUNCTION peek(id int) RETURNS bool STABLE LANGUAGE plpgsql COST 0.01
+                  AS 'BEGIN ASSERT id % 3000 = 0; RETURN true; END'; SET ROLE pg_monitor""")
+    query = codes.nearest(where="WHERE peek(id)")
+    assert len(assert_same_ranking(db, query, run=by_switching)) == 7
+
+
+def test_locking_goes_on_across_the_switch(db, connect, codes):
+    order = f"ORDER BY {MIH_BIGINT.distance(codes.query())}, id"
+    query = f"SELECT id FROM items WHERE {ONE_IN.format(50)} {order}"
+    ids = [row[0] for row in by_seqscan(db, query)]
+    writer, locked = connect(), []
+    with writer.transaction():
+        writer.execute("SELECT FROM items WHERE id = ANY(%s) FOR UPDATE", [ids[:350]])
+        skipping = by_switching(db, f"{query} LIMIT 5 FOR UPDATE SKIP LOCKED")
+        assert [row[0] for row in skipping] == ids[350:355]
+    with writer.transaction():
+        writer.execute("UPDATE items SET id = 1 WHERE id = %s", [ids[70]])
+        writer.execute("UPDATE items SET id = -50 WHERE id = %s", [ids[71]])
+        thread = threading.Thread(
+            target=lambda: locked.extend(column(db, f"{query} LIMIT 80 FOR UPDATE"))
+        )
+        thread.start()
+        wait_until(lambda: value(writer, "SELECT count(*) FROM pg_locks WHERE NOT granted"))
+    thread.join()
+    assert locked == [*ids[:70], -50, *ids[72:81]]
+    assert last_scan(db).returned < 50 * 60
