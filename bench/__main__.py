@@ -16,6 +16,8 @@ from pgsieve.server import Server, temporary_server
 # Modules of this package, each with a list of CASES.
 SUITES = [
     "client",
+    "filters",
+    "frameworks",
     "mih",
     "rbv",
     "scale",

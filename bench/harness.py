@@ -11,6 +11,7 @@ from typing import Any
 
 import psutil
 import psycopg
+from psycopg.abc import Params
 from rich.console import Console
 from rich.table import Table
 
@@ -102,7 +103,7 @@ class Session:
         self.db.execute(f"VACUUM ANALYZE {table}")
         self.db.execute("CHECKPOINT")
 
-    def fetch(self, query: str, parameters: Sequence[object] | None = None) -> Rows:
+    def fetch(self, query: str, parameters: Params | None = None) -> Rows:
         """Runs a prepared query and fetches its rows, which is what every timing of ours covers."""
         return self.db.execute(query, parameters, prepare=True, binary=True).fetchall()
 
