@@ -60,7 +60,7 @@ void verify_filter_columns(Relation heap, const View *view, Snapshot snapshot) {
 
     for (const Part *part = view->parts; part < view->parts + view->part_count; part++) {
         if (part->segment != NULL)
-            verify_stored_columns(columns, part->segment);
+            verify_stored_columns(columns, view->format, part->segment);
         part_visit_values(columns, part, memory, sort_values, in_index);
     }
     info->ii_Concurrent = true;

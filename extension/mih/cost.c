@@ -8,6 +8,7 @@
 #include "core/mih/schedule.h"
 #include "mih/filtered_scan.h"
 #include "mih/jaccard.h"
+#include "storage/gather.h"
 
 #define MIH_SETUP_NS 500.0
 #define HIT_NS 150.0
@@ -30,6 +31,14 @@ static double share_within(const Part *part, double radius) {
     return erfc((bits / 2 - radius) / sqrt(2 * bits)) / 2;
 }
 
+/* As if one condition gave all the rows that pass. */
+static double copies_ns(const Part *part, double rows) {
+    if (part->width > WIDEST_LISTED_CODE)
+        return INFINITY;
+    return rows * (code_entry_bytes(part->width) + sizeof(uint32)) * COPIED_BYTE_NS +
+           flat_scan_ns(part->width, (uint32)rows, false);
+}
+
 static double scan_ns_under(const Part *part, const PlannedSearch *search, double unfiltered_ns) {
     return search->passing < 1
                ? Min(listed_scan_ns(part, search->passing * part->rows), unfiltered_ns)
@@ -42,6 +51,8 @@ static double search_ns(const Part *part, const PlannedSearch *search, double ra
     Schedule schedule;
     float probing_ns;
 
+    if (search->passing < 1)
+        flat_ns = Min(flat_ns, (float)copies_ns(part, search->passing * part->rows));
     if (hashed_layout(part) == NULL)
         return flat_ns;
     schedule_start(&schedule, hashed_layout(part), part->rows, NULL);

@@ -24,11 +24,17 @@ FlatScan choose_flat_scan(const SearchScope *scope, const SearchQuery *query, in
     const Part *own = &scope->parts[part];
     FlatScan scan = {SCAN_ALL, query->filters != NULL ? query->filters[part] : NULL,
                      flat_scan_ns(own->width, own->rows, has_planes(own))};
-    float listed_ns;
+    float listed_ns, copies_ns;
+    uint32 most_rows;
 
     if (scan.filter == NULL || (!query->ordered && !has_planes(own)))
         return scan;
-    listed_ns = (float)listed_scan_ns(own, row_filter_most_rows(scan.filter));
+    most_rows = row_filter_most_rows(scan.filter);
+    listed_ns = (float)listed_scan_ns(own, most_rows);
+    copies_ns =
+        (float)row_filter_entries_ns(scan.filter) + flat_scan_ns(own->width, most_rows, false);
+    if (copies_ns < Min(listed_ns, scan.ns))
+        return (FlatScan){SCAN_COPIES, scan.filter, copies_ns};
     if (listed_ns < scan.ns || !has_planes(own))
         return (FlatScan){SCAN_LISTED, scan.filter, listed_ns};
     scan.kind = query->ordered ? SCAN_MASKED : SCAN_ALL;

@@ -9,7 +9,8 @@
 typedef enum ScanKind {
     SCAN_ALL,    /* am/scan.c drops the hits that fail */
     SCAN_MASKED, /* the planes, under the filter's bitmap */
-    SCAN_LISTED  /* only the codes of the rows that pass */
+    SCAN_LISTED, /* only the codes of the rows that pass */
+    SCAN_COPIES  /* the same, from their copies in a filter column */
 } ScanKind;
 
 typedef struct FlatScan {
@@ -29,7 +30,6 @@ static inline const uint64 *mask_of(const FlatScan *scan) {
 }
 
 /* Shows `visit` the codes of those of some consecutive rows that pass, a batch at a time. */
-typedef void (*ListedVisitor)(void *context, const uint32 *rows, uint32 count, const uint64 *codes);
 void visit_listed_codes(const Part *part, RowFilter *filter, ItemRun among, ListedVisitor visit,
                         void *context);
 

@@ -18,6 +18,7 @@ static bool approximates(Relation index) {
 static const Method mih = {
     .format = {.entry_bytes = code_entry_bytes,
                .tail_bytes = TAIL_BYTES,
+               .widest_listed = WIDEST_LISTED_CODE,
                .build = mih_build,
                .read_entries = read_codes,
                .verify = mih_verify},

@@ -10,6 +10,9 @@
 
 #define BUCKETS_PER_GROUP 32
 
+/* Reaching a narrow code's page costs far more than the code, so filter columns keep copies. */
+#define WIDEST_LISTED_CODE 256
+
 /* One word of the occupancy bitmap, and the number of ones before it. */
 typedef struct BucketGroup {
     uint32 occupied;

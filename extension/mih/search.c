@@ -39,7 +39,10 @@ static void scan_part(void *context, MihSearch *search) {
     const PartReader *reader = context;
     ItemRun rows = {0, reader->part->rows};
 
-    if (reader->scan.kind == SCAN_LISTED)
+    if (reader->scan.kind == SCAN_COPIES)
+        row_filter_visit_entries(reader->scan.filter, code_entry_bytes(reader->part->width),
+                                 offer_listed, search);
+    else if (reader->scan.kind == SCAN_LISTED)
         visit_listed_codes(reader->part, reader->scan.filter, rows, offer_listed, search);
     else if (has_planes(reader->part))
         scan_planes(reader->part->segment, rows, stream_plane_sums(&reader->searcher->stream),

@@ -71,7 +71,17 @@ typedef struct SegmentFormat {
 
     const LossyFormat *lossy;     /* or NULL */
     const FormatUpgrade *upgrade; /* or NULL */
+
+    /* Up to this width, filter columns keep each row's entry beside it in their lists. Such an
+     * entry must be whole 64-bit words, and the format not lossy. */
+    uint32 widest_listed;
 } SegmentFormat;
+
+#define MAX_LISTED_ENTRY_BYTES 64
+
+static inline uint32 listed_entry_bytes(const SegmentFormat *format, uint32 width) {
+    return width != NULL_WIDTH && width <= format->widest_listed ? format->entry_bytes(width) : 0;
+}
 
 /* The layout in which the method writes a segment of this width. */
 static inline uint16 current_layout(const SegmentFormat *format, uint32 width) {

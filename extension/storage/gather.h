@@ -7,8 +7,9 @@
 #include "storage/segment.h"
 
 /* Modelled costs in nanoseconds: of reaching a page in shared buffers, and an item on it. */
-#define PIN_NS 60.0
-#define GATHERED_LINE_NS 5.0
+#define PIN_NS 80.0
+#define GATHERED_LINE_NS 8.0
+#define COPIED_BYTE_NS 0.05 /* of consecutive items */
 
 /* As segment_gather, but faster for positions that ascend. The items may not replace those. */
 void segment_gather_nearby(const Segment *segment, const SegmentArray *array,

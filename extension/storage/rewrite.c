@@ -158,7 +158,8 @@ void rewrite_add_values(Rewrite *rewrite, uint32 width, ItemPointer tid, Bytes v
     MemoryContext outer = MemoryContextSwitchTo(rewrite->memory);
 
     if (pending->columns == NULL)
-        pending->columns = column_build_begin(rewrite->index, maintenance_bytes());
+        pending->columns = column_build_begin(
+            rewrite->index, listed_entry_bytes(rewrite->format, width), maintenance_bytes());
     column_build_add(pending->columns, tid, values);
     MemoryContextSwitchTo(outer);
 }
@@ -168,6 +169,8 @@ void rewrite_add(Rewrite *rewrite, const NewEntry *entry) {
 
     if (entry->values.size > 0)
         rewrite_add_values(rewrite, entry->width, (ItemPointer)&entry->tid, entry->values);
+    if (pending->columns != NULL)
+        column_build_add_entry(pending->columns, &entry->tid, entry->bytes);
     spool_add(pending->entries, &entry->tid, entry->bytes);
     if (spool_count(pending->entries) == max_segment_rows) {
         build_segment(rewrite, pending);

@@ -5,13 +5,17 @@
  */
 #include "storage/row_filter.h"
 
+#include <math.h>
+
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 
 #include "storage/columns/term_rows.h"
+#include "storage/gather.h"
 
 #define DIGIT_BITS 9
 #define SORTED_ROW_NS 6.0
+#define ENTRY_WORDS_AT_ONCE 2032
 
 struct RowFilter {
     MemoryContext memory;
@@ -296,4 +300,70 @@ void row_filter_test(RowFilter *filter, const uint32 *rows, int count, bool *pas
         foreach (cell, filter->terms)
             term_test(lfirst(cell), rows, count, passes);
     }
+}
+
+/* The term with the shortest lists that name each of its rows once, if it has their entries. */
+static const Term *term_with_entries(RowFilter *filter) {
+    ListCell *cell;
+
+    foreach (cell, filter->part->segment != NULL ? terms_of(filter) : NIL) {
+        const Term *term = lfirst(cell);
+
+        if (term->stored.root->entries.count > 0 && !term->is_negated &&
+            (!term->stored.column->is_array || term->count <= 1))
+            return term;
+    }
+    return NULL;
+}
+
+double row_filter_entries_ns(RowFilter *filter) {
+    const Term *term = term_with_entries(filter);
+    double ns;
+
+    if (term == NULL)
+        return INFINITY;
+    ns = term->count * 2 * PIN_NS + (double)term->listed *
+                                        (term->stored.root->entries.item_bytes + sizeof(uint32)) *
+                                        COPIED_BYTE_NS;
+    if (list_length(filter->terms) > 1)
+        ns += (double)term->listed * BITMAP_WORD_NS;
+    return ns;
+}
+
+static uint32 keep_set_rows(const uint64 *bitmap, uint32 *rows, uint64 *entries, uint32 count,
+                            size_t words) {
+    uint16 places[ENTRY_WORDS_AT_ONCE];
+    size_t kept = 0;
+
+    for (uint32 i = 0; i < count; i++) {
+        places[kept] = (uint16)i;
+        kept += bitmap_has(bitmap, rows[i]);
+    }
+    for (size_t i = 0; i < kept; i++)
+        rows[i] = rows[places[i]];
+    for (size_t word = 0; word < words; word++)
+        for (size_t i = 0; i < kept; i++)
+            entries[i * words + word] = entries[places[i] * words + word];
+    return (uint32)kept;
+}
+
+void row_filter_visit_entries(RowFilter *filter, uint32 entry_bytes, ListedVisitor visit,
+                              void *context) {
+    const Term *term = term_with_entries(filter);
+    const StoredColumn *stored = &term->stored;
+    const uint64 *bitmap = list_length(filter->terms) > 1 ? row_filter_bitmap(filter) : NULL;
+    size_t words = entry_bytes / sizeof(uint64);
+    uint64 entries[ENTRY_WORDS_AT_ONCE];
+    uint32 rows[ENTRY_WORDS_AT_ONCE];
+
+    if (stored->root->entries.item_bytes != entry_bytes)
+        report_broken_column(stored);
+    for (const OrdinalRange *range = term->ranges; range < term->ranges + term->count; range++)
+        for (uint64 at = range->lists.start, count; at < range->lists.end; at += count) {
+            count = Min(range->lists.end - at, ENTRY_WORDS_AT_ONCE / words);
+            read_lists(stored, (Extent){at, at + count}, rows);
+            segment_copy(stored->segment, &stored->root->entries, at, count, entries);
+            visit(context, rows,
+                  bitmap ? keep_set_rows(bitmap, rows, entries, count, words) : count, entries);
+        }
 }

@@ -22,6 +22,17 @@ uint32 row_filter_most_rows(RowFilter *filter);
 /* The rows that pass, ascending. The cost is in proportion to row_filter_most_rows. */
 const uint32 *row_filter_list(RowFilter *filter, uint32 *count);
 
+/*
+ * For a format with `widest_listed`: shows `visit` the passing rows with their entries, in no order
+ * and a batch at a time. The time that it will take is infinite where it cannot be done, and leaves
+ * out the bitmap that several conditions need.
+ */
+typedef void (*ListedVisitor)(void *context, const uint32 *rows, uint32 count,
+                              const uint64 *entries);
+void row_filter_visit_entries(RowFilter *filter, uint32 entry_bytes, ListedVisitor visit,
+                              void *context);
+double row_filter_entries_ns(RowFilter *filter);
+
 /* How many of an ascending list's rows are below `row`. */
 static inline uint32 rows_before(const uint32 *rows, uint32 count, uint32 row) {
     const uint32 *place = rows;

@@ -14,7 +14,7 @@ from tests.support.faults import Action, Event
 from tests.support.queries import column, verify
 from tests.support.servers import wait_until
 from tests.support.soak import long_form
-from tests.support.subjects import ONE_FOR_EACH_METHOD, for_subjects
+from tests.support.subjects import SOME_WITH_COLUMNS, for_subjects
 from tests.support.workload import UPKEEP, Workload, pages_in_use
 
 # With so few buffers, half-made changes reach the files.
@@ -109,12 +109,12 @@ class Victim:
 
 
 @long_form
-@for_subjects(ONE_FOR_EACH_METHOD)
+@for_subjects(SOME_WITH_COLUMNS)
 def test_acknowledged_rows_survive_kills_and_no_page_leaks(start_faulty_server, subject, run):
     victim = Victim(start_faulty_server(**SETTINGS), subject, run)
     activities = ["insert", "seal", "merge", "vacuum", "build", "anything"]
     victim.writer = victim.workload.start(victim.db, run.rng, ROWS)
-    while run.wants("kills", quick=len(activities), full=500 // len(ONE_FOR_EACH_METHOD) + 1):
+    while run.wants("kills", quick=len(activities), full=500 // len(SOME_WITH_COLUMNS) + 1):
         activity = activities[run.counts["kills"] % len(activities)]
         log_size = victim.server.log_size()
         victim.kill_during(activity)

@@ -8,14 +8,14 @@ from psycopg import errors
 from tests.support.queries import value, verify
 from tests.support.shapes import BY_INDEX, BY_SEQSCAN, assert_ranking, results_of
 from tests.support.soak import long_form
-from tests.support.subjects import ONE_FOR_EACH_METHOD, for_subjects
+from tests.support.subjects import SOME_WITH_COLUMNS, for_subjects
 from tests.support.workload import Workload
 
 PAGE = 8192
 VERSION_OFFSET = 68
 DAMAGE_ERRORS = (errors.IndexCorrupted, errors.DataCorrupted)
 
-for_each_method = for_subjects(ONE_FOR_EACH_METHOD)
+for_each_method = for_subjects(SOME_WITH_COLUMNS)
 
 
 class Patient:

@@ -10,7 +10,7 @@ from tests.support.queries import by_forced_index, value, verify
 from tests.support.servers import wait_until
 from tests.support.shapes import BY_INDEX, OpenScan, results_of
 from tests.support.soak import FORM, long_form
-from tests.support.subjects import MIH_BIT, ONE_FOR_EACH_METHOD
+from tests.support.subjects import MIH_BIT, SOME_WITH_COLUMNS
 from tests.support.workload import Workload
 
 # The standby's CPU stands for an older one.
@@ -19,7 +19,7 @@ STANDBY = {"pgsieve.kernel": "plain", "wal_receiver_status_interval": 1}
 # The quick form tries each setting with one method.
 with_and_without_feedback = pytest.mark.parametrize(
     ("subject", "feedback"),
-    list(product(ONE_FOR_EACH_METHOD, [False, True]))[:: 1 if FORM else 3],
+    list(product(SOME_WITH_COLUMNS, [False, True]))[:: 1 if FORM else 3],
     ids=lambda value: getattr(value, "name", None),
 )
 
@@ -61,7 +61,7 @@ def test_standby_under_load_is_right_or_says_40001(start_server, subject, feedba
     load = Load(primary, subject, run, writers=8, rows=8000)
     standby.catch_up_with(primary)
     readers = [on_standby(standby, step) for step in (load.read, load.read_old_snapshot)]
-    seconds = run.seconds(quick=2, full=300 / len(ONE_FOR_EACH_METHOD))
+    seconds = run.seconds(quick=2, full=300 / len(SOME_WITH_COLUMNS))
     load.run_for(seconds, load.on_primary(load.keep_up, load.administer) + readers)
     assert run.counts["queries"] > 0
 

@@ -10,10 +10,7 @@ from tests.support.queries import (
     plan_nodes,
     settings,
 )
-
-TYPES = """
-    CREATE TYPE mood AS ENUM ('sad', 'happy');
-    CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"""
+from tests.support.subjects import with_columns
 
 # Each value is a function of the row's id, scrambled by h(id, salt). Some are NULL.
 COLUMNS = {
@@ -54,7 +51,7 @@ class Catalog:
         return self
 
     def create_index(self, columns=None, how=""):
-        listed = f"{self.subject.index[:-1]}, {columns or ', '.join(self.columns)})"
+        listed = with_columns(self.subject, columns or ", ".join(self.columns)).index
         self.db.execute(f"CREATE INDEX {how} items_idx ON items USING {listed}")
         self.db.execute("ANALYZE items")
         return self

@@ -1,7 +1,7 @@
 """The index methods that the shared tests run against. A new method adds a Subject here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -102,6 +102,14 @@ RBV = Subject("rbv", "hypersphere(24)", "vector", "rbv (key)", "<->", "{key} @> 
 
 ONE_FOR_EACH_METHOD = [MIH_BIT, RBV, SCANN_L2]
 ONE_FOR_EACH_FORMAT = [*ONE_FOR_EACH_METHOD, MIH_JACCARD]  # it has its own segments and searcher
+
+
+def with_columns(subject, columns):
+    return replace(subject, index=f"{subject.index.removesuffix(')')}, {columns})")
+
+
+# The same methods, for tests of faults. One of them has a filter column too.
+SOME_WITH_COLUMNS = [with_columns(MIH_BIT, "tenant"), RBV, SCANN_L2]
 ALL_SUBJECTS = [
     *ONE_FOR_EACH_METHOD,
     MIH_BIGINT,

@@ -10,30 +10,40 @@
 
 struct ColumnBuild {
     const FilterColumns *columns;
+    uint32 entry_bytes;
     size_t memory_bytes;
-    KeyedSort *values;  /* by TID */
+    KeyedSort *values;  /* by TID, each row's after its entry */
     KeyedSort *numbers; /* of the rows, by TID */
     uint32 rows;
 };
 
-ColumnBuild *column_build_begin(Relation index, size_t memory_bytes) {
+ColumnBuild *column_build_begin(Relation index, uint32 entry_bytes, size_t memory_bytes) {
     ColumnBuild *build = palloc(sizeof(ColumnBuild));
     size_t each = memory_bytes / COLUMN_SHARE_OF_MEMORY / 2;
 
-    *build = (ColumnBuild){filter_columns_of(index), memory_bytes, keyed_sort_begin(each),
-                           keyed_sort_begin(each)};
+    *build = (ColumnBuild){filter_columns_of(index), entry_bytes, memory_bytes,
+                           keyed_sort_begin(each), keyed_sort_begin(each)};
     return build;
 }
 
+static uint64 entry_key(const ItemPointerData *tid) {
+    return (uint64)itemptr_encode((ItemPointer)tid) * 2;
+}
+
+void column_build_add_entry(ColumnBuild *build, const ItemPointerData *tid, const void *entry) {
+    if (build->entry_bytes > 0)
+        keyed_sort_add(build->values, entry_key(tid), (Bytes){entry, build->entry_bytes});
+}
+
 void column_build_add(ColumnBuild *build, const ItemPointerData *tid, Bytes values) {
-    keyed_sort_add(build->values, itemptr_encode((ItemPointer)tid), values);
+    keyed_sort_add(build->values, entry_key(tid) + 1, values);
 }
 
 static void number_rows(void *context, const ItemPointerData *tids, uint32 count) {
     ColumnBuild *build = context;
 
     for (uint32 i = 0; i < count; i++, build->rows++)
-        keyed_sort_add(build->numbers, itemptr_encode((ItemPointer)&tids[i]),
+        keyed_sort_add(build->numbers, entry_key(&tids[i]),
                        (Bytes){(const char *)&build->rows, sizeof(uint32)});
 }
 
@@ -41,8 +51,8 @@ void column_build_watch(ColumnBuild *build, SegmentWriter *writer) {
     segment_watch_tids(writer, number_rows, build);
 }
 
-static void add_row(const FilterColumns *columns, ColumnWriter *const *writers, uint32 row,
-                    Bytes values) {
+static void add_row(const FilterColumns *columns, ColumnWriter *const *writers,
+                    const ListedRow *row, Bytes values) {
     for (int i = 0; i < columns->count; i++) {
         Cell cell = find_cell(columns, values, i);
 
@@ -54,23 +64,32 @@ static void add_row(const FilterColumns *columns, ColumnWriter *const *writers, 
     }
 }
 
+/* Moves on to a key, of which `next` is the first not yet passed. */
+static Bytes find_key(const ColumnBuild *build, uint64 key, Keyed *next) {
+    while (next->key < key)
+        *next = keyed_sort_next(build->values);
+    if (next->key != key)
+        report_damage(build->columns->index, "A row has no values for the filter columns.");
+    return next->bytes;
+}
+
 void column_build_write(ColumnBuild *build, SegmentWriter *writer) {
     const FilterColumns *columns = build->columns;
     ColumnRoot *roots = palloc0(columns->count * sizeof(ColumnRoot));
     ColumnWriter *writers[INDEX_MAX_KEYS];
-    Keyed values = keyed_sort_next(build->values);
+    Keyed next = keyed_sort_next(build->values);
 
     for (int i = 0; i < columns->count; i++)
-        writers[i] = column_writer_begin(&columns->of[i], build->rows,
+        writers[i] = column_writer_begin(&columns->of[i], build->rows, build->entry_bytes,
                                          build->memory_bytes / 2 / columns->count);
     for (uint32 done = 0; done < build->rows; done++) {
         Keyed number = keyed_sort_next(build->numbers);
+        ListedRow row = {*(const uint32 *)number.bytes.data};
 
-        while (values.key < number.key)
-            values = keyed_sort_next(build->values);
-        if (values.key != number.key)
-            report_damage(columns->index, "A row has no values for the filter columns.");
-        add_row(columns, writers, *(const uint32 *)number.bytes.data, values.bytes);
+        SET_VARSIZE(&row.entry, VARHDRSZ + build->entry_bytes);
+        if (build->entry_bytes > 0)
+            memcpy(row.entry.bytes, find_key(build, number.key, &next).data, build->entry_bytes);
+        add_row(columns, writers, &row, find_key(build, number.key + 1, &next));
     }
     for (int i = 0; i < columns->count; i++)
         column_writer_end(writers[i], writer, build->memory_bytes / 4, &roots[i]);

@@ -12,10 +12,12 @@ typedef struct ColumnBuild ColumnBuild;
 /* Until column_build_write it keeps to this share of `memory_bytes`, and then uses the rest too. */
 #define COLUMN_SHARE_OF_MEMORY 8
 
-ColumnBuild *column_build_begin(Relation index, size_t memory_bytes);
+/* `entry_bytes` is 0 unless the lists keep entries. */
+ColumnBuild *column_build_begin(Relation index, uint32 entry_bytes, size_t memory_bytes);
 
-/* Every row of the segment needs its values. Those of further rows are ignored. */
+/* Every row of the segment needs its values and its entry. Those of further rows are ignored. */
 void column_build_add(ColumnBuild *build, const ItemPointerData *tid, Bytes values);
+void column_build_add_entry(ColumnBuild *build, const ItemPointerData *tid, const void *entry);
 
 /* To be called before the method adds its first TID, and after it has set its root. */
 void column_build_watch(ColumnBuild *build, SegmentWriter *writer);

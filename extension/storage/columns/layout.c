@@ -22,6 +22,8 @@ static bool fits_segment(const StoredColumn *stored) {
     int length = stored->column->type->typlen;
 
     return root->bitmap_count <= MAX_PREFIX_BITMAPS && root->lists.item_bytes == sizeof(uint32) &&
+           (root->entries.count == 0 ||
+            (root->entries.count == root->lists.count && root->entries.item_bytes > 0)) &&
            holds_numbers(&root->list_starts, values + 2) &&
            root->values.item_bytes == (uint32)Max(length, 1) &&
            (length > 0 || holds_numbers(&root->value_starts, values + 1)) &&

@@ -22,6 +22,7 @@ typedef struct ColumnRoot {
     SegmentArray values;       /* ascending; single bytes if the type's length varies */
     SegmentArray value_starts; /* numbers: for such a type, each value's start, then the end */
     SegmentArray lists;        /* the rows of each ordinal in turn, ascending within it */
+    SegmentArray entries;      /* of the rows in the lists, if the format asks for them */
     SegmentArray list_starts;  /* numbers: each ordinal's position in the lists, then the end */
     SegmentArray ordinals;     /* numbers: by row; none for a column of arrays */
     PrefixBitmap bitmaps[MAX_PREFIX_BITMAPS]; /* by position */

@@ -175,7 +175,20 @@ static bool is_stored_bitmap(const StoredColumn *stored, const PrefixBitmap *bit
     return is_same;
 }
 
-static void verify_column(ListCursor *cursor) {
+static bool has_own_entry(const ListCursor *cursor, const SegmentFormat *format) {
+    const Segment *segment = cursor->stored.segment;
+    const SegmentArray *entries = &cursor->stored.root->entries;
+    uint32 bytes = listed_entry_bytes(format, segment->info.width);
+    uint64 listed[MAX_LISTED_ENTRY_BYTES / sizeof(uint64)], own[lengthof(listed)];
+
+    if (entries->item_bytes != bytes || bytes == 0)
+        return entries->item_bytes == bytes;
+    segment_copy(segment, entries, cursor->position - 1, 1, listed);
+    format->read_entries(segment, cursor->row, 1, own);
+    return memcmp(listed, own, bytes) == 0;
+}
+
+static void verify_column(ListCursor *cursor, const SegmentFormat *format) {
     const StoredColumn *stored = &cursor->stored;
     const ColumnRoot *root = stored->root;
     const PrefixBitmap *next = root->bitmaps, *end = next + root->bitmap_count;
@@ -193,7 +206,7 @@ static void verify_column(ListCursor *cursor) {
         if (next < end && next->position == cursor->position &&
             is_stored_bitmap(stored, next, bits))
             next++;
-        if (!begins_list && cursor->row <= previous)
+        if ((!begins_list && cursor->row <= previous) || !has_own_entry(cursor, format))
             report_broken_column(stored);
     }
     if (next < end || cursor->lists_begun < root->value_count ||
@@ -203,11 +216,12 @@ static void verify_column(ListCursor *cursor) {
     pfree(bits);
 }
 
-void verify_stored_columns(const FilterColumns *columns, const Segment *segment) {
+void verify_stored_columns(const FilterColumns *columns, const SegmentFormat *format,
+                           const Segment *segment) {
     for (int i = 0; i < columns->count; i++) {
         ListCursor *cursor = open_lists(columns, segment, i);
 
-        verify_column(cursor);
+        verify_column(cursor, format);
         close_lists(cursor);
     }
 }

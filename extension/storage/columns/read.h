@@ -13,6 +13,7 @@ void part_visit_values(const FilterColumns *columns, const Part *part, size_t me
                        ValuesVisitor visit, void *context);
 
 /* Reports damage unless each column's arrays are in order and agree with each other. */
-void verify_stored_columns(const FilterColumns *columns, const Segment *segment);
+void verify_stored_columns(const FilterColumns *columns, const SegmentFormat *format,
+                           const Segment *segment);
 
 #endif

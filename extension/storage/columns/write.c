@@ -26,6 +26,7 @@
 struct ColumnWriter {
     const FilterColumn *column;
     uint32 rows;
+    uint32 entry_bytes;
     uint64 pairs;
     Tuplesortstate *sort;
     TupleTableSlot *in;
@@ -39,12 +40,16 @@ struct ColumnWriter {
     StringInfoData image; /* of its value */
 };
 
-ColumnWriter *column_writer_begin(const FilterColumn *column, uint32 rows, size_t sort_bytes) {
+ColumnWriter *column_writer_begin(const FilterColumn *column, uint32 rows, uint32 entry_bytes,
+                                  size_t sort_bytes) {
     ColumnWriter *writer = palloc0(sizeof(ColumnWriter));
-    TupleDesc pair = CreateTemplateTupleDesc(2);
+    TupleDesc pair = CreateTemplateTupleDesc(entry_bytes > 0 ? 3 : 2);
 
     TupleDescInitEntry(pair, 1, "value", column->type->type_id, -1, 0);
     TupleDescInitEntry(pair, 2, "row", INT4OID, -1, 0);
+    if (entry_bytes > 0)
+        TupleDescInitEntry(pair, 3, "entry", BYTEAOID, -1, 0);
+    writer->entry_bytes = entry_bytes;
     writer->column = column;
     writer->rows = rows;
     writer->sort = tuplesort_begin_heap(
@@ -57,13 +62,17 @@ ColumnWriter *column_writer_begin(const FilterColumn *column, uint32 rows, size_
     return writer;
 }
 
-void column_writer_add(ColumnWriter *writer, uint32 row, NullableDatum value) {
+void column_writer_add(ColumnWriter *writer, const ListedRow *row, NullableDatum value) {
     TupleTableSlot *pair = ExecClearTuple(writer->in);
 
     pair->tts_values[0] = value.value;
     pair->tts_isnull[0] = value.isnull;
-    pair->tts_values[1] = UInt32GetDatum(row);
+    pair->tts_values[1] = UInt32GetDatum(row->number);
     pair->tts_isnull[1] = false;
+    if (writer->entry_bytes > 0) {
+        pair->tts_values[2] = PointerGetDatum(&row->entry);
+        pair->tts_isnull[2] = false;
+    }
     tuplesort_puttupleslot(writer->sort, ExecStoreVirtualTuple(pair));
     writer->pairs++;
 }
@@ -230,6 +239,9 @@ static void write_arrays(ColumnWriter *writer, SegmentWriter *segment, size_t me
                          uint64 value_bytes, ColumnRoot *root) {
     Dictionary dictionary = begin_dictionary(writer, segment, value_bytes, root);
     ArrayWriter *lists = array_begin(segment, sizeof(uint32), writer->pairs, &root->lists);
+    ArrayWriter *entries = writer->entry_bytes > 0 ? array_begin(segment, writer->entry_bytes,
+                                                                 writer->pairs, &root->entries)
+                                                   : NULL;
     uint32 words = bitmap_words(writer->rows), ordinal_bytes = number_bytes(root->value_count);
     uint64 *bits = host_alloc(words * sizeof(uint64));
     PrefixBitmap *next = root->bitmaps;
@@ -241,6 +253,8 @@ static void write_arrays(ColumnWriter *writer, SegmentWriter *segment, size_t me
         if (writer->begins_list)
             begin_list(&dictionary, writer);
         array_add(lists, &writer->row, 1);
+        if (entries != NULL)
+            array_add(entries, VARDATA_ANY(DatumGetPointer(writer->out->tts_values[2])), 1);
         bits[writer->row / 64] ^= (uint64)1 << writer->row % 64;
         if (next < root->bitmaps + root->bitmap_count && next->position == writer->position + 1)
             next++->first_page = array_write(segment, sizeof(uint64), words, bits).first_page;
@@ -251,6 +265,8 @@ static void write_arrays(ColumnWriter *writer, SegmentWriter *segment, size_t me
         }
     }
     array_end(lists);
+    if (entries != NULL)
+        array_end(entries);
     end_dictionary(&dictionary);
     if (ordinals != NULL)
         write_ordinals(ordinals, segment, writer->rows, root);
