@@ -135,7 +135,7 @@ typedef struct Method {
     SearchEstimate (*estimate)(const OperatorClass *operator_class, const Part *part,
                                const PlannedSearch *search);
 
-    /* The time that ordered searches took for this work, without the heap's rows. Ignores `pages`.
+    /* The time that searches took for this work, without the heap's rows. Ignores `pages`.
      */
     double (*work_ns)(const Work *work, uint32 width);
 

@@ -17,6 +17,7 @@
 
 #include "am/column_keys.h"
 #include "am/heap_prefetch.h"
+#include "am/likely_rows.h"
 #include "am/query.h"
 #include "core/common/demand.h"
 
@@ -30,6 +31,7 @@ typedef enum ScanStage {
     STAGE_UNSTARTED,
     STAGE_OTHER_WIDTHS, /* rows that the operator will refuse, if they are visible */
     STAGE_FIRST_NULLS,
+    STAGE_LIKELY_ROWS,
     STAGE_SEARCH,
     STAGE_NULLS,
     STAGE_DONE
@@ -58,6 +60,9 @@ typedef struct ScanOpaque {
     bool is_searching;
     uint64 rows_taken;    /* by the executor, since the rescan */
     uint64 rows_expected; /* as many as it took the time before */
+
+    LikelyRows likely;
+    Work before_search;
 
     const ScanWatcher *watcher;
     Work reported; /* to the watcher */
@@ -97,6 +102,18 @@ IndexScanDesc am_begin_scan(Relation index, int key_count, int order_count) {
     return descriptor;
 }
 
+/* The executor took no row after the one that it was last given. */
+static void note_last_row(ScanOpaque *scan) {
+    double (*work_ns)(const Work *, uint32) = scan->operator_class->method->work_ns;
+
+    if (scan->stage == STAGE_LIKELY_ROWS)
+        likely_rows_promote(&scan->likely, scan->next_match - 1);
+    else if (scan->stage == STAGE_SEARCH)
+        likely_rows_add(&scan->likely, scan->tids[scan->next_match - 1],
+                        work_ns(&scan->view->work, scan->width) -
+                            work_ns(&scan->before_search, scan->width));
+}
+
 void am_rescan(IndexScanDesc descriptor, ScanKey keys, int key_count, ScanKey orders,
                int order_count) {
     ScanOpaque *scan = descriptor->opaque;
@@ -105,6 +122,8 @@ void am_rescan(IndexScanDesc descriptor, ScanKey keys, int key_count, ScanKey or
         memmove(descriptor->keyData, keys, descriptor->numberOfKeys * sizeof(ScanKeyData));
     if (orders != NULL && descriptor->numberOfOrderBys > 0)
         memmove(descriptor->orderByData, orders, sizeof(ScanKeyData));
+    if (scan->rows_taken > 0 && scan->next_match > 0 && !scan->query.ordered)
+        note_last_row(scan);
     MemoryContextReset(scan->query_memory);
     scan->stage = STAGE_UNSTARTED;
     scan->next_match = scan->matches.count = 0;
@@ -174,6 +193,12 @@ static void open_searcher(IndexScanDesc descriptor, ScanOpaque *scan) {
     scan->scope =
         (SearchScope){descriptor, scan->operator_class, scan->width, count, parts, &view->work};
     scan->searcher = count > 0 ? scan->operator_class->method->open_searcher(&scan->scope) : NULL;
+    scan->likely = (LikelyRows){0};
+
+    /* A bitmap scan, which has no heap, reads all its rows anyway. */
+    if (count > 0 && !scan->query.ordered && scan->query.condition_count > 0 &&
+        descriptor->heapRelation != NULL)
+        likely_rows_sample(&scan->likely, &scan->scope, &scan->query);
     MemoryContextSwitchTo(outer);
 }
 
@@ -252,13 +277,23 @@ static RowFilter **make_filters(const SearchScope *scope, const ColumnConditions
     return filters;
 }
 
-static bool start_search(IndexScanDesc descriptor, ScanOpaque *scan) {
+/* False if there is nothing to search. */
+static bool offer_likely_rows(IndexScanDesc descriptor, ScanOpaque *scan) {
     if (scan->width <= 0)
         return false;
     if (scan->scope.width != (uint32)scan->width)
         open_searcher(descriptor, scan);
     if (scan->searcher == NULL)
         return false;
+    memcpy(scan->tids, scan->likely.tids, sizeof(scan->likely.tids));
+    scan->matches.count = scan->likely.count;
+    scan->matches.recheck = true;
+    return true;
+}
+
+static void start_search(ScanOpaque *scan) {
+    likely_rows_fail(&scan->likely);
+    scan->before_search = scan->view->work;
     if (scan->is_searching)
         scan->finished_in_a_row = 0;
     scan->is_searching = true;
@@ -268,7 +303,6 @@ static bool start_search(IndexScanDesc descriptor, ScanOpaque *scan) {
     if (scan->column_conditions != NULL)
         scan->query.filters = make_filters(&scan->scope, scan->column_conditions);
     scan->operator_class->method->start_search(scan->searcher, &scan->query);
-    return true;
 }
 
 /* Drops the rows that fail, along with their places, and returns how many are left. */
@@ -321,6 +355,7 @@ static bool search_rows(ScanOpaque *scan) {
     matches->rejected = 0;
     scan->operator_class->method->next_matches(scan->searcher, matches);
     find_tids(scan->scope.parts, scan->query.filters, matches, scan->tids);
+    likely_rows_remove_from(&scan->likely, scan->tids, matches->count);
     scan->rows_found += matches->count;
     scan->batches++;
     scan->view->work.returned += matches->rejected;
@@ -345,7 +380,12 @@ static void advance(IndexScanDesc descriptor, ScanOpaque *scan) {
         break;
     case STAGE_FIRST_NULLS:
         if (!nulls_first || !list_rows(scan))
-            enter_stage(scan, start_search(descriptor, scan) ? STAGE_SEARCH : after_search);
+            enter_stage(scan,
+                        offer_likely_rows(descriptor, scan) ? STAGE_LIKELY_ROWS : after_search);
+        break;
+    case STAGE_LIKELY_ROWS:
+        start_search(scan);
+        enter_stage(scan, STAGE_SEARCH);
         break;
     case STAGE_SEARCH:
         if (!search_rows(scan))

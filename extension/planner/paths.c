@@ -92,6 +92,21 @@ Path *copy_path(const Path *path) {
     return (Path *)copy;
 }
 
+/* The table's RestrictInfos that the index does not apply. */
+List *filters_of(const IndexPath *scan) {
+    List *filters = NIL;
+
+    foreach_ptr (RestrictInfo, qual, scan->indexinfo->indrestrictinfo) {
+        bool is_filter = !qual->pseudoconstant;
+
+        foreach_ptr (IndexClause, clause, scan->indexclauses)
+            is_filter &= clause->rinfo != qual;
+        if (is_filter)
+            filters = lappend(filters, qual);
+    }
+    return filters;
+}
+
 bool is_prefilter(const Path *path) {
     return IsA(path, CustomPath) && ((const CustomPath *)path)->methods == &prefilter_path_methods;
 }

@@ -209,14 +209,14 @@ static bool is_gather(Path *path) {
 }
 
 Path *sorted_plain_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *table, PathTarget *columns,
-                        List *pathkeys) {
+                        List *pathkeys, bool may_use_workers) {
     Path *alone = NULL, *shared = NULL;
 
     /* The list is in order of cost. */
     foreach_ptr (Path, path, rel->pathlist)
         if (alone == NULL && path->param_info == NULL && !is_gather(path))
             alone = sort_plain(root, path, table, columns, pathkeys);
-    if (alone != NULL && rel->partial_pathlist != NIL)
+    if (alone != NULL && may_use_workers && rel->partial_pathlist != NIL)
         shared = sort_plain(root, linitial(rel->partial_pathlist), table, columns, pathkeys);
     if (shared != NULL)
         shared = shared->parallel_safe ? gather_sorted(root, shared) : NULL;

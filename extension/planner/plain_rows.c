@@ -50,6 +50,15 @@ static Plan *with_ties_broken_later(Plan *plan, int sort_keys) {
     return &top->sort.plan;
 }
 
+static void init_nodes(PlainRows *rows, PlainRun *run, Plan *plan, int64 bound) {
+    *run = (PlainRun){ExecInitNode(plan, rows->node->ss.ps.state, rows->flags), bound};
+    rows->node->custom_ps = lappend(rows->node->custom_ps, run->plan);
+    guard_runtime_keys(run->plan);
+    ExecSetTupleBound(bound, run->plan);
+    if (rows->verdicts != NULL)
+        reuse_verdicts(run->plan, rows->verdicts);
+}
+
 /* Parallel workers learn the bound only once, so a larger one needs new nodes. */
 static bool restart(PlainRows *rows, PlainRun *run, int64 bound) {
     CustomScanState *node = rows->node;
@@ -66,13 +75,10 @@ static bool restart(PlainRows *rows, PlainRun *run, int64 bound) {
         node->custom_ps = list_delete_ptr(node->custom_ps, run->plan);
         ExecEndNode(run->plan);
     }
-    run->plan = ExecInitNode(bound < 0 ? with_ties_broken_later(plain_plan(rows), rows->sort_keys)
-                                       : plain_plan(rows),
-                             node->ss.ps.state, rows->flags);
-    run->bound = bound;
-    node->custom_ps = lappend(node->custom_ps, run->plan);
-    guard_runtime_keys(run->plan);
-    ExecSetTupleBound(bound, run->plan);
+    init_nodes(rows, run,
+               bound < 0 ? with_ties_broken_later(plain_plan(rows), rows->sort_keys)
+                         : plain_plan(rows),
+               bound);
     return true;
 }
 
@@ -80,7 +86,9 @@ static bool restart(PlainRows *rows, PlainRun *run, int64 bound) {
 static int64 bound_for(const PlainRows *rows, int64 wanted) {
     int64 kept, step;
 
-    if (wanted < 0 || wanted > work_mem * (int64)1024 / (plain_plan(rows)->plan_width + SORT_BYTES))
+    /* A volatile filter forbids a second run. */
+    if (wanted < 0 || rows->verdicts != NULL ||
+        wanted > work_mem * (int64)1024 / (plain_plan(rows)->plan_width + SORT_BYTES))
         return -1;
     kept = wanted + wanted / 8 + SPARE_ROWS;
     step = (int64)pg_prevpower2_64(kept) / 4;
@@ -89,9 +97,7 @@ static int64 bound_for(const PlainRows *rows, int64 wanted) {
 
 /* For a plan whose nodes must all exist from the start, as they were planned. */
 void plain_rows_prepare(PlainRows *rows) {
-    rows->full =
-        (PlainRun){ExecInitNode(plain_plan(rows), rows->node->ss.ps.state, rows->flags), -1};
-    rows->node->custom_ps = lappend(rows->node->custom_ps, rows->full.plan);
+    init_nodes(rows, &rows->full, plain_plan(rows), -1);
 }
 
 /* `wanted` is how many rows will probably be read, or -1 for all. */

@@ -1,7 +1,8 @@
 /*
  * switch.c: planning the node that leaves an ordered scan for the plain plan if it takes too long.
  *
- * It is added to the finished paths of a query, at no cost, so it changes no choice of the planner.
+ * It is added to the finished paths of a query. It changes their costs only where PostgreSQL had to
+ * guess how many rows pass: hoping for many now risks little, and may gain much.
  */
 #include "planner/switch.h"
 
@@ -10,6 +11,9 @@
 #include "optimizer/paths.h"
 #include "optimizer/tlist.h"
 #include "utils/builtins.h"
+
+/* The share of rows that a filter without statistics is hoped to pass. */
+#define HOPED_SHARE 0.1
 
 /* A path that gives rows in the order of scans of our index, and what lies on the way to them. */
 typedef struct Search {
@@ -24,18 +28,6 @@ typedef struct LimitAbove {
     const LimitPath *limit;
     bool is_direct; /* the executor would pass it down */
 } LimitAbove;
-
-static bool has_filter(const IndexPath *scan) {
-    foreach_ptr (RestrictInfo, qual, scan->indexinfo->indrestrictinfo) {
-        bool is_in_index = qual->pseudoconstant;
-
-        foreach_ptr (IndexClause, clause, scan->indexclauses)
-            is_in_index |= clause->rinfo == qual;
-        if (!is_in_index)
-            return true;
-    }
-    return false;
-}
 
 static bool has_same_order(const Path *input, const Path *path) {
     return input->pathkeys != NIL && linitial(input->pathkeys) == linitial(path->pathkeys);
@@ -58,7 +50,7 @@ static bool find_scans(Path *path, Search *search) {
             return false;
         search->table = top_table(path->parent);
         search->scans = lappend(search->scans, scan);
-        search->is_filtered |= has_filter(scan);
+        search->is_filtered |= filters_of(scan) != NIL;
         return true;
     case T_NestPath:
         search->is_filtered = true;
@@ -120,12 +112,18 @@ static bool subqueries_can_be_planned_twice(const PlannerInfo *root) {
 }
 
 /* The plain plan repeats the work on the rows before the switch, but not their final outputs. */
-static bool can_repeat_work(PlannerInfo *root, const RelOptInfo *rel) {
+static bool has_volatile_work(PlannerInfo *root, const RelOptInfo *rel) {
     Query below = *root->parse;
 
     below.targetList = rel->reltarget->exprs;
     below.limitCount = below.limitOffset = NULL;
-    return !is_volatile(root, (Node *)&below) && subqueries_can_be_planned_twice(root);
+    return is_volatile(root, (Node *)&below);
+}
+
+/* verdicts.c lets the filter of a lone table be volatile. */
+static bool is_only_filter_volatile(PlannerInfo *root, const RelOptInfo *rel) {
+    return IS_SIMPLE_REL(rel) && !root->simple_rte_array[rel->relid]->inh &&
+           !is_volatile(root, (Node *)rel->reltarget->exprs);
 }
 
 /* A MaterialPath has its relation's target, though its plan gives the columns of its input. */
@@ -183,24 +181,34 @@ static List *make_private(const SwitchTerms *terms, const Search *search, const 
         list_make2(makeConst(BYTEAOID, -1, InvalidOid, -1, bytes, false, false), indexes), counts);
 }
 
-static Path *make_switch(PlannerInfo *root, Path *path, const Search *search, LimitAbove above) {
+static Path *make_switch(PlannerInfo *root, Path *path, const Search *search, LimitAbove above,
+                         double *discount) {
     static const CustomPathMethods methods = {"pgsieve switch", make_plan};
     PathTarget *columns;
     Path *ordered, *plain;
     CustomPath *node;
     SwitchTerms terms;
+    bool has_volatile;
 
     if ((!search->is_filtered && takes_few_rows(above.limit)) || path->param_info != NULL ||
-        !can_repeat_work(root, search->rel) ||
-        (columns = shared_columns(path, search->rel)) == NULL ||
-        (plain = sorted_plain_path(root, search->rel, search->table, columns, path->pathkeys)) ==
-            NULL ||
-        (ordered = with_row_ids(root, path, search->table, columns)) == NULL)
+        !subqueries_can_be_planned_twice(root) ||
+        (columns = shared_columns(path, search->rel)) == NULL)
+        return path;
+    has_volatile = has_volatile_work(root, search->rel);
+    if (has_volatile && !is_only_filter_volatile(root, search->rel))
+        return path;
+    plain =
+        sorted_plain_path(root, search->rel, search->table, columns, path->pathkeys, !has_volatile);
+    if (plain == NULL || (ordered = with_row_ids(root, path, search->table, columns)) == NULL)
         return path;
     terms = estimate_terms(path, search->scans, plain);
+    terms.is_volatile = has_volatile;
+    terms.can_end_early &= !has_volatile;
     terms.least_rows = search->is_filtered ? 0 : UNFILTERED_ROWS;
     terms.sort_keys = list_length(path->pathkeys);
     terms.is_under_limit = above.is_direct;
+    if (above.limit != NULL && terms.plain_ns > 2 * LEAST_BUDGET_NS)
+        *discount = Min(guessed_share(root, linitial(search->scans)) / HOPED_SHARE, 1);
 
     node = makeNode(CustomPath);
     node->path = *path;
@@ -228,14 +236,14 @@ static LimitAbove limit_below(const Path *path, LimitAbove above) {
 }
 
 /* Gives the path itself if nothing in it changes. */
-static Path *add_switch(PlannerInfo *root, Path *path, LimitAbove above) {
+static Path *add_switch(PlannerInfo *root, Path *path, LimitAbove above, double *discount) {
     Search search = {0};
     Path *copy;
     bool changed = false;
 
     check_stack_depth();
     if (path->pathkeys != NIL && find_scans(path, &search))
-        return make_switch(root, path, &search, above);
+        return make_switch(root, path, &search, above, discount);
     if (IsA(path, GatherPath) || IsA(path, GatherMergePath) ||
         (IsA(path, SortPath) && !IsA(((SortPath *)path)->subpath, LimitPath)) ||
         (!IS_UPPER_REL(path->parent) && !IsA(path, LimitPath) && !IsA(path, SortPath)) ||
@@ -244,7 +252,7 @@ static Path *add_switch(PlannerInfo *root, Path *path, LimitAbove above) {
     foreach_ptr (PathLink, input, path_inputs(copy)) {
         Path *before = *input;
 
-        *input = add_switch(root, before, limit_below(path, above));
+        *input = add_switch(root, before, limit_below(path, above), discount);
         changed |= *input != before;
         copy->parallel_safe &= *input == before || (*input)->parallel_safe;
     }
@@ -259,6 +267,14 @@ void add_switches(PlannerInfo *root, RelOptInfo *final_rel) {
         foreach_ptr (IndexOptInfo, index,
                      root->simple_rel_array[i] ? root->simple_rel_array[i]->indexlist : NIL)
             has_index |= is_our_index(index);
-    foreach (cell, has_index ? final_rel->pathlist : NIL)
-        lfirst(cell) = add_switch(root, lfirst(cell), (LimitAbove){0});
+    foreach (cell, has_index ? final_rel->pathlist : NIL) {
+        double discount = 1;
+        Path *path = lfirst(cell) = add_switch(root, lfirst(cell), (LimitAbove){0}, &discount);
+        Cost hoped = path->startup_cost + (path->total_cost - path->startup_cost) * discount;
+
+        /* No switch wins back the search for the first row, so the plain plan must cost twice it.
+         */
+        if (discount < 1)
+            path->total_cost = Min(path->total_cost, Max(hoped, 2 * path->startup_cost));
+    }
 }

@@ -9,6 +9,9 @@
 /* Fetching a row by its TID from a page in memory. */
 #define FETCH_ROW_NS 600.0
 
+/* Starting another plan is not worth less. */
+#define LEAST_BUDGET_NS 200000.0
+
 /* What a search of no filter and no join always returns without switching. */
 #define UNFILTERED_ROWS 200
 
@@ -25,6 +28,7 @@ typedef struct SwitchTerms {
     int sort_keys;       /* of the query; the plain plan has more, to break ties */
     bool can_end_early;  /* the plain plan may take far less than its estimate */
     bool is_under_limit; /* the ordered plan would be told the LIMIT, were it not for the node */
+    bool is_volatile;    /* the filter is, and there is no join */
 } SwitchTerms;
 
 /* The members of the node's custom_private. The last two are NULL if there is no such clause. */
@@ -40,6 +44,7 @@ typedef Path *PathLink; /* a field of one path that points at another */
 
 List *path_inputs(Path *path);
 Path *first_input(Path *path);
+List *filters_of(const IndexPath *scan);
 Path *copy_path(const Path *path);
 bool is_prefilter(const Path *path);
 RelOptInfo *top_table(RelOptInfo *rel);
@@ -47,12 +52,22 @@ RelOptInfo *top_table(RelOptInfo *rel);
 /* plain_path.c: each gives NULL where it cannot be done. */
 Path *with_row_ids(PlannerInfo *root, Path *path, RelOptInfo *table, PathTarget *columns);
 Path *sorted_plain_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *table, PathTarget *columns,
-                        List *pathkeys);
+                        List *pathkeys, bool may_use_workers);
 
 /* switch_cost.c */
 double table_scan_ns(double pages, double rows);
 double distance_ns(const ScanKeyData *center);
+Selectivity guessed_share(PlannerInfo *root, const IndexPath *scan);
 SwitchTerms estimate_terms(Path *ordered, List *scans, Path *plain);
+
+/* verdicts.c */
+typedef struct Verdicts Verdicts;
+
+Verdicts *verdicts_create(void);
+void verdicts_clear(Verdicts *verdicts);
+Size verdicts_bytes(const Verdicts *verdicts);
+void note_verdicts(PlanState *scan, Verdicts *verdicts);
+void reuse_verdicts(PlanState *plan, Verdicts *verdicts);
 
 /* trial.c */
 typedef struct Trial Trial;
@@ -78,6 +93,7 @@ typedef struct PlainRows {
     CustomScanState *node;
     int flags; /* for ExecInitNode */
     int sort_keys;
+    Verdicts *verdicts; /* of a volatile filter, or NULL */
     PlainRun full;
     PlainRun tried;
     Trial *trial;

@@ -9,6 +9,7 @@
 #include "access/detoast.h"
 #include "access/heaptoast.h"
 #include "optimizer/cost.h"
+#include "utils/selfuncs.h"
 
 #define PAGE_NS 400.0
 #define SCANNED_ROW_NS 25.0
@@ -113,6 +114,36 @@ static bool can_end_early(Path *path) {
             return true;
     return inputs == NIL ? path->pathtype != T_SeqScan
                          : IsA(path, NestPath) || IsA(path, HashPath) || IsA(path, MergePath);
+}
+
+/* Whether the clause compares an expression on which there are no statistics, as `meta ->> 'a'`. */
+static bool is_guessed(PlannerInfo *root, Node *clause) {
+    List *operands = IsA(clause, OpExpr)              ? ((OpExpr *)clause)->args
+                     : IsA(clause, ScalarArrayOpExpr) ? ((ScalarArrayOpExpr *)clause)->args
+                                                      : NIL;
+    bool found = false;
+
+    foreach_ptr (Node, term, IsA(clause, BoolExpr) ? ((BoolExpr *)clause)->args : NIL)
+        found |= is_guessed(root, term);
+    foreach_ptr (Node, operand, operands) {
+        VariableStatData variable;
+
+        examine_variable(root, operand, 0, &variable);
+        found |= variable.rel != NULL && !IsA(variable.var, Var) && !variable.isunique &&
+                 !HeapTupleIsValid(variable.statsTuple);
+        ReleaseVariableStats(variable);
+    }
+    return found;
+}
+
+/* The part of the filters' selectivity that is only a default. */
+Selectivity guessed_share(PlannerInfo *root, const IndexPath *scan) {
+    List *guessed = NIL;
+
+    foreach_ptr (RestrictInfo, qual, filters_of(scan))
+        if (is_guessed(root, (Node *)qual->clause))
+            guessed = lappend(guessed, qual);
+    return clauselist_selectivity(root, guessed, 0, JOIN_INNER, NULL);
 }
 
 SwitchTerms estimate_terms(Path *ordered, List *scans, Path *plain) {

@@ -24,9 +24,6 @@
 /* The distance of a row that is fetched out of the table's order takes as long as so many. */
 #define COLD_DISTANCES 2
 
-/* Starting another plan is not worth less. */
-#define LEAST_BUDGET_NS 200000.0
-
 /* A trial may take so many times what the ordered plan has spent since its last row. */
 #define TRIAL_FACTOR 3
 
@@ -115,6 +112,12 @@ static double budget_ns(const Switch *state) {
            (terms->plain_ns + passing * terms->index_rows * state->distance_ns / terms->processes);
 }
 
+static bool is_out_of_memory(const Switch *state) {
+    return (state->terms.is_volatile ? verdicts_bytes(state->plain.verdicts) : 0) +
+               state->returned_count * sizeof(RowId) >
+           work_mem * (Size)1024;
+}
+
 static void try_plain_plan(Switch *state) {
     Progress *progress = &state->progress;
     TrialWork work = {
@@ -143,8 +146,7 @@ static bool may_go_on(void *context, IndexScanDesc scan, double search_ns, int64
         return !progress->must_switch;
 
     outer = MemoryContextSwitchTo(state->node.ss.ps.state->es_query_cxt);
-    if (progress->spent_ns > budget_ns(state) ||
-        state->returned_count * sizeof(RowId) > work_mem * (Size)1024)
+    if (progress->spent_ns > budget_ns(state) || is_out_of_memory(state))
         progress->must_switch = true;
     else if (state->terms.can_end_early && !state->has_fixed_nodes &&
              progress->spent_ns - progress->last_row_ns > progress->trial_ns)
@@ -191,7 +193,8 @@ static void begin(CustomScanState *node, EState *estate, int flags) {
     node->custom_ps = list_make1(state->ordered);
     state->limit = ExecInitExpr(list_nth(plan->custom_private, PRIVATE_LIMIT), NULL);
     state->offset = ExecInitExpr(list_nth(plan->custom_private, PRIVATE_OFFSET), NULL);
-    state->plain = (PlainRows){node, flags, state->terms.sort_keys};
+    state->plain = (PlainRows){node, flags, state->terms.sort_keys,
+                               state->terms.is_volatile ? verdicts_create() : NULL};
 
     /* Workers report to EXPLAIN ANALYZE node by node, and the leader must have the same nodes. */
     state->has_fixed_nodes = estate->es_instrument != 0 && plan->scan.plan.parallel_safe &&
@@ -217,8 +220,11 @@ static void watch_scans(Switch *state) {
     state->watcher = (ScanWatcher){may_go_on, state};
     state->is_watching = true;
     find_scans(state, state->ordered);
-    foreach_ptr (IndexScanState, scan, state->scans)
+    foreach_ptr (IndexScanState, scan, state->scans) {
         am_watch_scan(open_index_scan(scan), &state->watcher);
+        if (state->terms.is_volatile)
+            note_verdicts(&scan->ss.ps, state->plain.verdicts);
+    }
 }
 
 static Form_pg_attribute sort_column(const Switch *state) {
@@ -282,6 +288,8 @@ static void start(Switch *state) {
         ExecSetTupleBound(rows_wanted(state), state->ordered);
     state->progress = (Progress){.trial_ns = LEAST_BUDGET_NS};
     state->returned_count = 0;
+    if (state->terms.is_volatile)
+        verdicts_clear(state->plain.verdicts);
     state->phase = PHASE_ORDERED;
 }
 

@@ -10,6 +10,7 @@ from tests.support.embeddings import Embeddings, clustered_vectors
 from tests.support.queries import (
     assert_same_ranking,
     assert_same_rows,
+    by_forced_index,
     by_index,
     by_seqscan,
     column,
@@ -21,7 +22,13 @@ from tests.support.queries import (
     value,
 )
 from tests.support.servers import wait_until
-from tests.support.subjects import MIH_BIGINT, ONE_FOR_EACH_METHOD, Items, for_subjects
+from tests.support.subjects import (
+    MIH_BIGINT,
+    ONE_FOR_EACH_FORMAT,
+    ONE_FOR_EACH_METHOD,
+    Items,
+    for_subjects,
+)
 
 ROWS = 20_000
 
@@ -227,6 +234,55 @@ def test_row_security_holds_in_both_plans(db, codes):
                   AS 'BEGIN ASSERT id % 3000 = 0; RETURN true; END'; SET ROLE pg_monitor""")
     query = codes.nearest(where="WHERE peek(id)")
     assert len(assert_same_ranking(db, query, run=by_switching)) == 7
+
+
+@pytest.mark.parametrize("order", ["", ", id"])
+def test_a_volatile_filter_sees_each_row_once(db, codes, order):
+    use_workers(db)
+    db.execute("""CREATE TABLE seen (id int, passes bool);
+                  CREATE FUNCTION toss(id int) RETURNS bool LANGUAGE sql COST 1
+                  AS 'INSERT INTO seen VALUES (id, random() < 0.02) RETURNING passes'""")
+    query = codes.nearest(0, f"{order} LIMIT 1000", "WHERE toss(id)")
+    by_switching(db, query)
+    db.execute("TRUNCATE seen")
+    found = column(db, query)
+    assert sorted(column(db, "SELECT id FROM seen")) == list(range(ROWS))
+    assert sorted(found) == sorted(column(db, "SELECT id FROM seen WHERE passes"))
+
+
+def test_a_filter_without_statistics_is_hoped_to_pass_many_rows(db):
+    vectors = clustered_vectors(np.random.default_rng(3), ROWS, 48)
+    items = Embeddings(db, vectors).load().create_index()
+    many = items.nearest(vectors[0], "LIMIT 60", "WHERE id % 2 = 0 AND tenant % 2 = 0")
+    assert len(by_index(db, many)) == 60 and last_scan(db).returned < 200
+    assert not sieve_scans(db, items.nearest(vectors[0], "LIMIT 60", "WHERE tenant = 2"))
+
+
+@for_subjects(ONE_FOR_EACH_FORMAT)
+def test_probes_for_a_key_that_many_rows_share_need_no_search_each(db, subject):
+    items = Items(db, subject, rows=10_000).load()
+    db.execute("UPDATE items SET key = (SELECT key FROM items WHERE id = 0) WHERE id % 5 < 2")
+    items.create_index()
+    db.execute(f"""CREATE TABLE probes AS SELECT n, {items.query(0)} AS q
+                   FROM generate_series(1, 200) n; ANALYZE probes""")
+    near = subject.near("q")
+
+    def work_for(query):
+        assert_same_rows(db, query, run=by_forced_index)
+        work = last_scan(db)
+        return work.candidates + work.scanned + work.returned
+
+    db.execute("SET enable_bitmapscan = off")
+    exists = f"SELECT n FROM probes WHERE EXISTS (SELECT FROM items WHERE {near} AND id <> -n)"
+    one_search = work_for(f"SELECT id FROM items WHERE {subject.near(items.query(0))}")
+    assert work_for(exists) < one_search + 3 * 200
+
+    # Rows that were offered first must not come again, nor any that fails the condition.
+    db.execute(f"UPDATE probes SET q = {items.query(3)} WHERE n % 4 = 0")
+    work_for(f"""SELECT n, found.* FROM probes, LATERAL (
+                     SELECT count(*), sum(id) * (1 - n % 2)
+                     FROM (SELECT id FROM items WHERE {near}
+                           LIMIT CASE WHEN n % 2 = 1 THEN 1 END) hits) found WHERE n < 9""")
 
 
 def test_locking_goes_on_across_the_switch(db, connect, codes):
