@@ -137,6 +137,8 @@ static Path *without_our_index(PlannerInfo *root, Path *path, const RelOptInfo *
 
     if (!reads_table(path, table))
         return path;
+    if (IsA(path, LimitPath) && path->param_info != NULL) /* only spares the sort above some rows */
+        return without_our_index(root, first_input(path), table, needs_order);
     if (needs_order && (is_ordered || is_prefilter(path)))
         return NULL;
     needs_order |= IsA(path, LimitPath) || IsA(path, MergePath);

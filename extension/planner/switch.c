@@ -33,6 +33,24 @@ static bool has_same_order(const Path *input, const Path *path) {
     return input->pathkeys != NIL && linitial(input->pathkeys) == linitial(path->pathkeys);
 }
 
+static bool find_scans(Path *path, Search *search);
+
+/* The searches of joined_center.c, whose sort returns no row before they have all ended. */
+static bool find_limited_scans(Path *path, Search *search) {
+    bool found = false;
+
+    if (IsA(path, LimitPath))
+        return path->param_info != NULL && find_scans(first_input(path), search);
+    if (IsA(path, NestPath) && search->rel == NULL) {
+        *search = (Search){path->parent, .is_filtered = true};
+        return find_limited_scans(((JoinPath *)path)->innerjoinpath, search);
+    }
+    if (IsA(path, ProjectionPath) || IsA(path, AppendPath))
+        foreach_ptr (PathLink, input, path_inputs(path))
+            found |= find_limited_scans(*input, search);
+    return found;
+}
+
 /*
  * When a scan is asked for a row, these nodes have passed on all that they make of each of its
  * earlier rows, or none of it. So the id of the scan's row tells whether a row was returned.
@@ -68,6 +86,8 @@ static bool find_scans(Path *path, Search *search) {
         return found;
     case T_CustomPath:
         return is_prefilter(path) && find_scans(first_input(path), search);
+    case T_SortPath:
+        return search->rel == NULL && find_limited_scans(first_input(path), search);
     case T_ProjectionPath:
     case T_IncrementalSortPath:
     case T_MaterialPath:
@@ -245,7 +265,8 @@ static Path *add_switch(PlannerInfo *root, Path *path, LimitAbove above, double 
     if (path->pathkeys != NIL && find_scans(path, &search))
         return make_switch(root, path, &search, above, discount);
     if (IsA(path, GatherPath) || IsA(path, GatherMergePath) ||
-        (IsA(path, SortPath) && !IsA(((SortPath *)path)->subpath, LimitPath)) ||
+        (IsA(path, SortPath) && !IsA(first_input(path), LimitPath) &&
+         !IsA(first_input(path), WindowAggPath)) ||
         (!IS_UPPER_REL(path->parent) && !IsA(path, LimitPath) && !IsA(path, SortPath)) ||
         (copy = copy_path(path)) == NULL)
         return path;

@@ -155,6 +155,20 @@ static bool may_go_on(void *context, IndexScanDesc scan, double search_ns, int64
     return !progress->must_switch;
 }
 
+static void find_scans(Switch *state, PlanState *node);
+
+static void find_limited_scans(Switch *state, PlanState *node, bool is_inner) {
+    if (IsA(node, NestLoopState))
+        find_limited_scans(state, innerPlanState(node), true);
+    else if (IsA(node, ResultState) && outerPlanState(node) != NULL)
+        find_limited_scans(state, outerPlanState(node), is_inner);
+    else if (IsA(node, LimitState) && is_inner)
+        find_scans(state, outerPlanState(node));
+    else if (IsA(node, AppendState))
+        for (int i = 0; i < ((AppendState *)node)->as_nplans; i++)
+            find_limited_scans(state, ((AppendState *)node)->appendplans[i], is_inner);
+}
+
 /* Follows the way that switch.c took, and so meets no other scan of the same index. */
 static void find_scans(Switch *state, PlanState *node) {
     if (IsA(node, IndexScanState)) {
@@ -163,6 +177,8 @@ static void find_scans(Switch *state, PlanState *node) {
         if (scan->indexorderby != NIL &&
             list_member_oid(list_nth(private_of(state), PRIVATE_SCANS), scan->indexid))
             state->scans = lappend(state->scans, node);
+    } else if (IsA(node, SortState)) {
+        find_limited_scans(state, outerPlanState(node), false);
     } else if (IsA(node, MergeAppendState)) {
         for (int i = 0; i < ((MergeAppendState *)node)->ms_nplans; i++)
             find_scans(state, ((MergeAppendState *)node)->mergeplans[i]);

@@ -320,3 +320,16 @@ def test_threshold_far_down_the_list_cuts_it_just_there(db, items):
         where = f"WHERE {items.distance(vector)} <= {plain[299][1]}"
         assert by_index(db, items.nearest(vector, "LIMIT 400", where)) == plain[:300]
         assert last_work(db).returned <= plain_work.returned
+
+
+@pytest.mark.parametrize("table", ["items", "parts"])
+def test_each_shape_gives_way_to_the_plain_plan_under_a_rare_filter(db, items, table):
+    partition(db)
+    db.execute("INSERT INTO probes SELECT 'five', v FROM items WHERE id = 6")
+    db.execute(f"CREATE VIEW rare AS SELECT * FROM {table} WHERE id % 1000 < 1")
+    for shape in SIMILARITIES + RANKS + JOINS + UNIONS:
+        query = fill(shape, items, t="rare", k=20)
+        nodes = plan_nodes(db, query, options=", ANALYZE")
+        assert [node["Switches"] for node in nodes if "Switches" in node] == [1], shape
+        assert last_scan(db).returned < ROWS / 10, shape
+        assert by_index(db, query) == by_seqscan(db, query), shape
