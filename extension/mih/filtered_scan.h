@@ -30,6 +30,7 @@ static inline const uint64 *mask_of(const FlatScan *scan) {
 }
 
 /* Shows `visit` the codes of those of some consecutive rows that pass, a batch at a time. */
+typedef void (*ListedVisitor)(void *context, const uint32 *rows, uint32 count, const uint64 *codes);
 void visit_listed_codes(const Part *part, RowFilter *filter, ItemRun among, ListedVisitor visit,
                         void *context);
 

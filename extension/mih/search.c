@@ -7,6 +7,9 @@
 #include "mih/plane_scan.h"
 #include "mih/stream.h"
 
+/* The ceiling falls between batches, and the first has none. */
+#define NEAR_BATCH 256
+
 typedef struct HammingSearcher {
     HitStream stream;
     MihSearch *search;
@@ -27,6 +30,41 @@ static void offer_listed(void *search, const uint32 *rows, uint32 count, const u
     mih_offer_listed(search, rows, count, codes);
 }
 
+/* Few codes are near enough to matter, so only their rows are tested. */
+static void offer_near_copies(const HammingSearcher *searcher, const uint32 *rows, uint32 count,
+                              const uint64 *codes, RowFilter *rest) {
+    const HitStream *stream = &searcher->stream;
+    size_t words = code_words(stream->scope->width);
+    NearCode near[MAX_FILTERED_CODES];
+    uint32 near_rows[NEAR_BATCH];
+    bool passes[NEAR_BATCH];
+    uint32 found =
+        hamming_filter(codes, count, words, stream->code, mih_limit(searcher->search), near);
+    uint32 offered = 0;
+
+    for (uint32 i = 0; i < found; i++)
+        near_rows[i] = rows[near[i].index];
+    if (found > 0)
+        row_filter_test(rest, near_rows, (int)found, passes);
+    for (uint32 i = 0; i < found; offered += passes[i++])
+        if (passes[i])
+            mih_offer_listed(searcher->search, &near_rows[i], 1, codes + near[i].index * words);
+    stream->scope->work->scanned += count - offered;
+}
+
+static void offer_copies(void *context, const uint32 *rows, uint32 count, const uint64 *codes,
+                         RowFilter *rest) {
+    const HammingSearcher *searcher = context;
+    size_t words = code_words(searcher->stream.scope->width);
+
+    if (rest == NULL)
+        mih_offer_listed(searcher->search, rows, count, codes);
+    else
+        for (uint32 done = 0; done < count; done += NEAR_BATCH)
+            offer_near_copies(searcher, rows + done, Min(count - done, NEAR_BATCH),
+                              codes + done * words, rest);
+}
+
 static uint32 hamming_line_limit(void *search, ItemRun line) {
     return mih_limit(search);
 }
@@ -41,7 +79,7 @@ static void scan_part(void *context, MihSearch *search) {
 
     if (reader->scan.kind == SCAN_COPIES)
         row_filter_visit_entries(reader->scan.filter, code_entry_bytes(reader->part->width),
-                                 offer_listed, search);
+                                 offer_copies, reader->searcher);
     else if (reader->scan.kind == SCAN_LISTED)
         visit_listed_codes(reader->part, reader->scan.filter, rows, offer_listed, search);
     else if (has_planes(reader->part))

@@ -22,9 +22,11 @@ struct RowFilter {
     const ColumnConditions *conditions;
     const Part *part;
     double testing_ns; /* spent so far */
+    double bitmap_ns;  /* 0 until it is needed */
 
     /* NULL until they are needed. */
     List *terms;
+    RowFilter *rest; /* all terms but the one whose entries are read */
     uint64 *bitmap;
     uint32 *list;
     uint32 count;
@@ -143,12 +145,11 @@ static void list_from_terms(RowFilter *filter) {
 }
 
 static double bitmap_ns(RowFilter *filter) {
-    double ns = 0;
     ListCell *cell;
 
-    foreach (cell, terms_of(filter))
-        ns += term_bitmap_ns(lfirst(cell));
-    return ns;
+    foreach (cell, filter->bitmap_ns == 0 ? terms_of(filter) : NIL)
+        filter->bitmap_ns += term_bitmap_ns(lfirst(cell));
+    return filter->bitmap_ns;
 }
 
 /* Whether list_from_terms beats making the bitmap, given what must follow either. */
@@ -318,52 +319,39 @@ static const Term *term_with_entries(RowFilter *filter) {
 
 double row_filter_entries_ns(RowFilter *filter) {
     const Term *term = term_with_entries(filter);
-    double ns;
+    size_t row_bytes;
 
     if (term == NULL)
         return INFINITY;
-    ns = term->count * 2 * PIN_NS + (double)term->listed *
-                                        (term->stored.root->entries.item_bytes + sizeof(uint32)) *
-                                        COPIED_BYTE_NS;
-    if (list_length(filter->terms) > 1)
-        ns += (double)term->listed * BITMAP_WORD_NS;
-    return ns;
+    row_bytes = term->stored.root->entries.item_bytes + sizeof(uint32);
+    return term->count * 2 * PIN_NS + (double)(term->listed * row_bytes) * COPIED_BYTE_NS;
 }
 
-static uint32 keep_set_rows(const uint64 *bitmap, uint32 *rows, uint64 *entries, uint32 count,
-                            size_t words) {
-    uint16 places[ENTRY_WORDS_AT_ONCE];
-    size_t kept = 0;
+static RowFilter *without_term(const RowFilter *filter, const Term *term) {
+    MemoryContext outer = MemoryContextSwitchTo(filter->memory);
+    RowFilter *rest = row_filter_create(filter->conditions, filter->part);
 
-    for (uint32 i = 0; i < count; i++) {
-        places[kept] = (uint16)i;
-        kept += bitmap_has(bitmap, rows[i]);
-    }
-    for (size_t i = 0; i < kept; i++)
-        rows[i] = rows[places[i]];
-    for (size_t word = 0; word < words; word++)
-        for (size_t i = 0; i < kept; i++)
-            entries[i * words + word] = entries[places[i] * words + word];
-    return (uint32)kept;
+    rest->terms = list_delete_ptr(list_copy(filter->terms), (void *)term);
+    MemoryContextSwitchTo(outer);
+    return rest;
 }
 
-void row_filter_visit_entries(RowFilter *filter, uint32 entry_bytes, ListedVisitor visit,
+void row_filter_visit_entries(RowFilter *filter, uint32 entry_bytes, ListedEntryVisitor visit,
                               void *context) {
     const Term *term = term_with_entries(filter);
     const StoredColumn *stored = &term->stored;
-    const uint64 *bitmap = list_length(filter->terms) > 1 ? row_filter_bitmap(filter) : NULL;
-    size_t words = entry_bytes / sizeof(uint64);
     uint64 entries[ENTRY_WORDS_AT_ONCE];
     uint32 rows[ENTRY_WORDS_AT_ONCE];
 
     if (stored->root->entries.item_bytes != entry_bytes)
         report_broken_column(stored);
+    if (filter->rest == NULL && list_length(filter->terms) > 1)
+        filter->rest = without_term(filter, term);
     for (const OrdinalRange *range = term->ranges; range < term->ranges + term->count; range++)
         for (uint64 at = range->lists.start, count; at < range->lists.end; at += count) {
-            count = Min(range->lists.end - at, ENTRY_WORDS_AT_ONCE / words);
+            count = Min(range->lists.end - at, sizeof(entries) / entry_bytes);
             read_lists(stored, (Extent){at, at + count}, rows);
             segment_copy(stored->segment, &stored->root->entries, at, count, entries);
-            visit(context, rows,
-                  bitmap ? keep_set_rows(bitmap, rows, entries, count, words) : count, entries);
+            visit(context, rows, (uint32)count, entries, filter->rest);
         }
 }

@@ -23,13 +23,13 @@ uint32 row_filter_most_rows(RowFilter *filter);
 const uint32 *row_filter_list(RowFilter *filter, uint32 *count);
 
 /*
- * For a format with `widest_listed`: shows `visit` the passing rows with their entries, in no order
- * and a batch at a time. The time that it will take is infinite where it cannot be done, and leaves
- * out the bitmap that several conditions need.
+ * For a format with `widest_listed`: shows `visit` the rows of one condition with their entries, in
+ * no order and a batch at a time. Unless `rest` is NULL, a row must pass that too, so the visitor
+ * tests those that it wants. The time leaves that out, and is infinite if this cannot be done.
  */
-typedef void (*ListedVisitor)(void *context, const uint32 *rows, uint32 count,
-                              const uint64 *entries);
-void row_filter_visit_entries(RowFilter *filter, uint32 entry_bytes, ListedVisitor visit,
+typedef void (*ListedEntryVisitor)(void *context, const uint32 *rows, uint32 count,
+                                   const uint64 *entries, RowFilter *rest);
+void row_filter_visit_entries(RowFilter *filter, uint32 entry_bytes, ListedEntryVisitor visit,
                               void *context);
 double row_filter_entries_ns(RowFilter *filter);
 
