@@ -60,6 +60,33 @@ double distance_ns(const ScanKeyData *center);
 Selectivity guessed_share(PlannerInfo *root, const IndexPath *scan);
 SwitchTerms estimate_terms(Path *ordered, List *scans, Path *plain);
 
+/* search_nodes.c */
+typedef struct SearchNodes {
+    List *indexes; /* the OIDs to look for */
+    List *scans;   /* IndexScanStates */
+    List *joined;  /* MaterialStates, in each of which a row of the scans must find a match */
+} SearchNodes;
+
+void find_search_nodes(SearchNodes *found, PlanState *node);
+bool joins_nothing(const SearchNodes *nodes);
+
+/* returned_rows.c */
+typedef struct ReturnedRows ReturnedRows;
+
+typedef enum RowPlace {
+    ROW_RETURNED,
+    ROW_MISSED, /* nearer than a row that was returned */
+    ROW_AHEAD
+} RowPlace;
+
+ReturnedRows *returned_rows_create(Plan *plain);
+void returned_rows_clear(ReturnedRows *rows);
+Size returned_rows_bytes(const ReturnedRows *rows);
+
+/* False if a join made the row before it from the same one. */
+bool returned_rows_add(ReturnedRows *rows, TupleTableSlot *row);
+RowPlace returned_rows_place(ReturnedRows *rows, TupleTableSlot *row);
+
 /* verdicts.c */
 typedef struct Verdicts Verdicts;
 

@@ -9,7 +9,6 @@
 #include "commands/explain.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
-#include "utils/datum.h"
 #include "utils/tuplestore.h"
 #if PG_VERSION_NUM >= 180000
 #include "commands/explain_format.h"
@@ -29,11 +28,6 @@
 
 /* The next is allowed so many times what the last was found to need. */
 #define TRIAL_MARGIN 1.5
-
-typedef struct RowId {
-    Oid scan;
-    ItemPointerData tid;
-} RowId;
 
 typedef enum Phase {
     PHASE_UNSTARTED,
@@ -57,9 +51,8 @@ typedef struct Switch {
     CustomScanState node;
     SwitchTerms terms;
     PlanState *ordered;
-    List *scans; /* IndexScanStates */
+    SearchNodes nodes;
     ScanWatcher watcher;
-    bool is_watching;
     bool has_fixed_nodes;
     ExprState *limit;
     ExprState *offset;
@@ -67,24 +60,17 @@ typedef struct Switch {
     Progress progress;
     double distance_ns;
 
-    SortSupportData order; /* of the first sort key */
-    NullableDatum farthest;
-    RowId *returned;
-    Size returned_count;
-    Size capacity;
-
+    ReturnedRows *returned; /* NULL before the first row is asked for */
     PlainRows plain;
     Tuplestorestate *missed;
     TupleTableSlot *missed_row;
 
-    int64 switches; /* these three are for EXPLAIN, and count over all rescans */
+    /* For EXPLAIN, over all rescans. */
+    bool has_finished_trial;
+    int64 switches;
     int64 trials;
     double rows_before_switches;
 } Switch;
-
-static const List *private_of(const Switch *state) {
-    return ((CustomScan *)state->node.ss.ps.plan)->custom_private;
-}
 
 /* LIMIT plus OFFSET, or -1. The Limit above has refused negative ones. */
 static int64 rows_wanted(Switch *state) {
@@ -114,7 +100,7 @@ static double budget_ns(const Switch *state) {
 
 static bool is_out_of_memory(const Switch *state) {
     return (state->terms.is_volatile ? verdicts_bytes(state->plain.verdicts) : 0) +
-               state->returned_count * sizeof(RowId) >
+               returned_rows_bytes(state->returned) >
            work_mem * (Size)1024;
 }
 
@@ -126,6 +112,7 @@ static void try_plain_plan(Switch *state) {
     state->trials++;
     progress->has_plain_rows = plain_rows_try(&state->plain, rows_wanted(state), &work);
     progress->must_switch = progress->has_plain_rows;
+    state->has_finished_trial |= progress->has_plain_rows;
     progress->spent_ns += work.spent_ns;
     progress->last_row_ns += work.spent_ns;
     progress->trial_ns = TRIAL_MARGIN * Max(work.needed_ns / TRIAL_FACTOR, progress->trial_ns);
@@ -141,6 +128,10 @@ static bool may_go_on(void *context, IndexScanDesc scan, double search_ns, int64
         state->distance_ns = distance_ns(scan->orderByData);
     progress->spent_ns += search_ns + (double)rows * state->terms.row_ns;
     progress->index_rows += (double)rows;
+
+    /* The plain plan would only read the other table a second time. */
+    if (joins_nothing(&state->nodes))
+        return false;
     if (progress->must_switch || progress->spent_ns < LEAST_BUDGET_NS ||
         progress->returned_rows < state->terms.least_rows)
         return !progress->must_switch;
@@ -148,52 +139,22 @@ static bool may_go_on(void *context, IndexScanDesc scan, double search_ns, int64
     outer = MemoryContextSwitchTo(state->node.ss.ps.state->es_query_cxt);
     if (progress->spent_ns > budget_ns(state) || is_out_of_memory(state))
         progress->must_switch = true;
-    else if (state->terms.can_end_early && !state->has_fixed_nodes &&
+    else if (state->terms.can_end_early &&
              progress->spent_ns - progress->last_row_ns > progress->trial_ns)
         try_plain_plan(state);
     MemoryContextSwitchTo(outer);
     return !progress->must_switch;
 }
 
-static void find_scans(Switch *state, PlanState *node);
-
-static void find_limited_scans(Switch *state, PlanState *node, bool is_inner) {
-    if (IsA(node, NestLoopState))
-        find_limited_scans(state, innerPlanState(node), true);
-    else if (IsA(node, ResultState) && outerPlanState(node) != NULL)
-        find_limited_scans(state, outerPlanState(node), is_inner);
-    else if (IsA(node, LimitState) && is_inner)
-        find_scans(state, outerPlanState(node));
-    else if (IsA(node, AppendState))
-        for (int i = 0; i < ((AppendState *)node)->as_nplans; i++)
-            find_limited_scans(state, ((AppendState *)node)->appendplans[i], is_inner);
-}
-
-/* Follows the way that switch.c took, and so meets no other scan of the same index. */
-static void find_scans(Switch *state, PlanState *node) {
-    if (IsA(node, IndexScanState)) {
-        IndexScan *scan = (IndexScan *)node->plan;
-
-        if (scan->indexorderby != NIL &&
-            list_member_oid(list_nth(private_of(state), PRIVATE_SCANS), scan->indexid))
-            state->scans = lappend(state->scans, node);
-    } else if (IsA(node, SortState)) {
-        find_limited_scans(state, outerPlanState(node), false);
-    } else if (IsA(node, MergeAppendState)) {
-        for (int i = 0; i < ((MergeAppendState *)node)->ms_nplans; i++)
-            find_scans(state, ((MergeAppendState *)node)->mergeplans[i]);
-    } else if (IsA(node, AppendState) && ((AppendState *)node)->as_nplans == 1) {
-        find_scans(state, ((AppendState *)node)->appendplans[0]);
-    } else if (IsA(node, CustomScanState) &&
-               ((CustomScan *)node->plan)->methods == &prefilter_scan_methods) {
-        find_scans(state, linitial(((CustomScanState *)node)->custom_ps));
-    } else if (IsA(node, NestLoopState) || IsA(node, ResultState) || IsA(node, MaterialState) ||
-               IsA(node, IncrementalSortState)) {
-        if (outerPlanState(node) != NULL)
-            find_scans(state, outerPlanState(node));
-        if (state->scans == NIL && innerPlanState(node) != NULL)
-            find_scans(state, innerPlanState(node));
-    }
+/*
+ * Both plans share their subplans. A trial that ran one after a rescan would clear the mark by
+ * which the ordered plan learns that its own hash table of the rows is stale.
+ */
+static bool has_varying_subplans(const CustomScanState *node) {
+    foreach_ptr (Plan, subplan, node->ss.ps.state->es_plannedstmt->subplans)
+        if (subplan != NULL && bms_overlap(subplan->extParam, node->ss.ps.plan->extParam))
+            return true;
+    return false;
 }
 
 static void begin(CustomScanState *node, EState *estate, int flags) {
@@ -215,95 +176,32 @@ static void begin(CustomScanState *node, EState *estate, int flags) {
     /* Workers report to EXPLAIN ANALYZE node by node, and the leader must have the same nodes. */
     state->has_fixed_nodes = estate->es_instrument != 0 && plan->scan.plan.parallel_safe &&
                              (IsParallelWorker() || estate->es_plannedstmt->parallelModeNeeded);
+    state->terms.can_end_early &= !state->has_fixed_nodes && !has_varying_subplans(node);
     if (state->has_fixed_nodes && !(flags & EXEC_FLAG_EXPLAIN_ONLY))
         plain_rows_prepare(&state->plain);
 }
 
-#define FIRST_SORT_KEY(sort)                                                                       \
-    (order->ssup_attno = (sort)->sortColIdx[0], order->ssup_collation = (sort)->collations[0],     \
-     order->ssup_nulls_first = (sort)->nullsFirst[0], (sort)->sortOperators[0])
-
 static void watch_scans(Switch *state) {
-    const Plan *plain = lsecond(((CustomScan *)state->node.ss.ps.plan)->custom_plans);
-    SortSupport order = &state->order;
-    Oid less = IsA(plain, Sort) ? FIRST_SORT_KEY((const Sort *)plain)
-                                : FIRST_SORT_KEY(castNode(GatherMerge, (Plan *)plain));
+    const CustomScan *plan = (CustomScan *)state->node.ss.ps.plan;
 
-    order->ssup_cxt = CurrentMemoryContext;
-    PrepareSortSupportFromOrderingOp(less, order);
-    state->capacity = 64;
-    state->returned = palloc(state->capacity * sizeof(RowId));
+    state->returned = returned_rows_create(lsecond(plan->custom_plans));
     state->watcher = (ScanWatcher){may_go_on, state};
-    state->is_watching = true;
-    find_scans(state, state->ordered);
-    foreach_ptr (IndexScanState, scan, state->scans) {
+    state->nodes.indexes = list_nth(plan->custom_private, PRIVATE_SCANS);
+    find_search_nodes(&state->nodes, state->ordered);
+    foreach_ptr (IndexScanState, scan, state->nodes.scans) {
         am_watch_scan(open_index_scan(scan), &state->watcher);
         if (state->terms.is_volatile)
             note_verdicts(&scan->ss.ps, state->plain.verdicts);
     }
 }
 
-static Form_pg_attribute sort_column(const Switch *state) {
-    return TupleDescAttr(state->node.ss.ss_ScanTupleSlot->tts_tupleDescriptor,
-                         state->order.ssup_attno - 1);
-}
-
-static void set_farthest(Switch *state, Datum key, bool is_null) {
-    Form_pg_attribute column = sort_column(state);
-
-    if (!column->attbyval && DatumGetPointer(state->farthest.value) != NULL)
-        pfree(DatumGetPointer(state->farthest.value));
-    state->farthest.value = is_null ? 0 : datumCopy(key, column->attbyval, column->attlen);
-    state->farthest.isnull = is_null;
-}
-
-static int compare_with_farthest(Switch *state, const TupleTableSlot *row) {
-    int column = state->order.ssup_attno - 1;
-
-    if (state->returned_count == 0)
-        return 1;
-    return ApplySortComparator(row->tts_values[column], row->tts_isnull[column],
-                               state->farthest.value, state->farthest.isnull, &state->order);
-}
-
-static RowId id_of(const TupleTableSlot *row) {
-    const Datum *id = row->tts_values + row->tts_tupleDescriptor->natts - ROW_ID_COLUMNS;
-
-    return (RowId){DatumGetObjectId(id[0]), *DatumGetItemPointer(id[1])};
-}
-
-static int compare_ids(const void *left, const void *right) {
-    RowId a = *(const RowId *)left, b = *(const RowId *)right;
-
-    return a.scan != b.scan ? (a.scan < b.scan ? -1 : 1) : ItemPointerCompare(&a.tid, &b.tid);
-}
-
-static void note_returned(Switch *state, const TupleTableSlot *row) {
-    int column = state->order.ssup_attno - 1;
-    RowId id = id_of(row);
-
-    state->progress.spent_ns += COLD_DISTANCES * state->distance_ns;
-    state->progress.last_row_ns = state->progress.spent_ns;
-    if (state->returned_count > 0 &&
-        compare_ids(&id, &state->returned[state->returned_count - 1]) == 0)
-        return;
-    if (compare_with_farthest(state, row) > 0)
-        set_farthest(state, row->tts_values[column], row->tts_isnull[column]);
-    if (state->returned_count == state->capacity) {
-        state->capacity *= 2;
-        state->returned = repalloc_huge(state->returned, state->capacity * sizeof(RowId));
-    }
-    state->returned[state->returned_count++] = id;
-    state->progress.returned_rows++;
-}
-
 static void start(Switch *state) {
-    if (!state->is_watching)
+    if (state->returned == NULL)
         watch_scans(state);
     if (state->terms.is_under_limit)
         ExecSetTupleBound(rows_wanted(state), state->ordered);
     state->progress = (Progress){.trial_ns = LEAST_BUDGET_NS};
-    state->returned_count = 0;
+    returned_rows_clear(state->returned);
     if (state->terms.is_volatile)
         verdicts_clear(state->plain.verdicts);
     state->phase = PHASE_ORDERED;
@@ -312,7 +210,6 @@ static void start(Switch *state) {
 static void switch_plans(Switch *state) {
     state->switches++;
     state->rows_before_switches += state->progress.index_rows;
-    qsort(state->returned, state->returned_count, sizeof(RowId), compare_ids);
     if (!state->progress.has_plain_rows)
         plain_rows_start(&state->plain, rows_wanted(state));
     state->phase = PHASE_PLAIN;
@@ -326,8 +223,11 @@ static TupleTableSlot *next_ordered_row(Switch *state) {
         switch_plans(state);
     if (state->progress.must_switch || TupIsNull(row))
         return NULL;
-    slot_getallattrs(row);
-    note_returned(state, row);
+    if (returned_rows_add(state->returned, row)) {
+        state->progress.returned_rows++;
+        state->progress.spent_ns += COLD_DISTANCES * state->distance_ns;
+    }
+    state->progress.last_row_ns = state->progress.spent_ns;
     return row;
 }
 
@@ -342,18 +242,12 @@ static void set_aside(Switch *state, TupleTableSlot *row) {
 
 static TupleTableSlot *next_plain_row(Switch *state) {
     for (TupleTableSlot *row; (row = plain_rows_next(&state->plain)) != NULL;) {
-        RowId id;
-        int order;
+        RowPlace place = returned_rows_place(state->returned, row);
 
-        slot_getallattrs(row);
-        id = id_of(row);
-        order = compare_with_farthest(state, row);
-        if (order <= 0 &&
-            bsearch(&id, state->returned, state->returned_count, sizeof(RowId), compare_ids))
-            continue;
-        if (order >= 0)
+        if (place == ROW_AHEAD)
             return row;
-        set_aside(state, row);
+        if (place == ROW_MISSED)
+            set_aside(state, row);
     }
     state->phase = PHASE_MISSED;
     return NULL;
@@ -376,10 +270,13 @@ static TupleTableSlot *next_row(CustomScanState *node) {
 }
 
 static void end(CustomScanState *node) {
-    if (((Switch *)node)->missed != NULL)
-        tuplestore_end(((Switch *)node)->missed);
-    foreach_ptr (PlanState, child, node->custom_ps)
-        ExecEndNode(child);
+    Switch *state = (Switch *)node;
+
+    if (state->missed != NULL)
+        tuplestore_end(state->missed);
+    ExecEndNode(state->ordered);
+    ExecEndNode(state->plain.full.plan);
+    ExecEndNode(state->plain.tried.plan);
 }
 
 /* The plain plan is rescanned when it is next needed. */
@@ -403,6 +300,10 @@ static void explain(CustomScanState *node, List *ancestors, ExplainState *es) {
 
     if (!es->analyze)
         return;
+
+    /* The children are shown next. */
+    if (!state->has_finished_trial)
+        node->custom_ps = list_delete_ptr(node->custom_ps, state->plain.tried.plan);
 
     /* Of the work of parallel workers, the leader learns only what every node reports. */
     if (state->has_fixed_nodes) {

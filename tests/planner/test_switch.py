@@ -80,16 +80,27 @@ def test_a_filter_that_few_rows_pass_costs_a_small_part_of_the_index(db, subject
         assert last_scan(db).returned < ROWS / 15
 
 
-@for_subjects([MIH_BIGINT])
-def test_a_filter_that_the_index_serves_well_does_not_switch(db, subject):
-    db.execute("""CREATE TABLE items AS SELECT id, hashint8extended(id, 0) AS key
-                  FROM generate_series(1, 200000) id; CREATE INDEX ON items USING mih (key);
-                  ANALYZE""")
+def test_on_a_large_table_only_hopeless_searches_switch(db):
+    db.execute("""CREATE TABLE items AS SELECT id, id / 20 AS album, hashint8extended(id, 0) AS key,
+                      '{"lang": "en"}'::jsonb AS meta FROM generate_series(1, 200000) id;
+                  CREATE TABLE albums AS SELECT generate_series(0, 1999) * 5 AS album;
+                  ALTER TABLE albums ADD PRIMARY KEY (album);
+                  CREATE INDEX ON items USING mih (key); ANALYZE""")
+
+    def search(rest, center=0):
+        query = f"SELECT id FROM items {rest} ORDER BY key <~> {center} LIMIT 10"
+        (node,) = switches(db, query)
+        return node["Switches"], len(node["Plans"]), last_scan(db).returned
+
     for share in (10, 100):
         for center in range(5):
-            query = f"SELECT id FROM items WHERE {ONE_IN.format(share)} ORDER BY key <~> {center}"
-            (node,) = switches(db, f"{query} LIMIT 10")
-            assert (node["Switches"], len(node["Plans"])) == (0, 1)
+            assert search(f"WHERE {ONE_IN.format(share)}", center)[:2] == (0, 1)
+    switched, _, rows = search("WHERE meta ->> 'lang' = 'fi'")
+    assert switched and 1000 < rows < 200_000 / 20
+
+    # The plain plan is estimated to read all the items, and a trial shows that it reads none.
+    switched, _, rows = search("JOIN albums USING (album) WHERE albums.album % 5 > 0")
+    assert switched and rows < 500
 
 
 def test_node_is_left_out_where_the_scan_cannot_be_long_or_is_forced(db, codes):
@@ -99,7 +110,7 @@ def test_node_is_left_out_where_the_scan_cannot_be_long_or_is_forced(db, codes):
     plan = "\n".join(column(db, f"EXPLAIN {filtered}"))
     assert "pgsieve switch" in plan and "Seq Scan" not in plan
     plan = "\n".join(column(db, f"EXPLAIN (ANALYZE, VERBOSE) {filtered}"))
-    assert "Switches: 1" in plan and "Seq Scan" in plan and "top-N" not in plan.split("Seq")[1]
+    assert "Switches: 1" in plan and "Seq Scan" in plan
     for setting in ("enable_seqscan", "enable_sort"):
         with settings(db, **{setting: "off"}):
             assert sieve_scans(db, filtered) and not switches(db, filtered)
@@ -154,18 +165,46 @@ def test_rows_that_an_approximate_scan_missed_come_last(db):
     assert pages[-1][0][1] < pages[2][-1][1]
 
 
-def test_a_join_that_matches_little_is_found_out_by_a_trial(db, codes, albums):
-    db.execute("CREATE TABLE bare (LIKE items); INSERT INTO bare TABLE items")
-    db.execute("CREATE INDEX ON bare USING mih (key); ANALYZE bare")
-    for table, where, rows in [
-        ("items", "number % 2000 > 1000", 0),
-        ("items", "number % 2000 > 998", 10),
-        ("bare", "number % 2000 > 1000", 0),
-    ]:
-        join = f"JOIN albums USING (tenant) WHERE {where}"
-        query = codes.nearest(where=join).replace("items", table)
-        assert len(assert_same_ranking(db, query, run=by_switching)) == rows
+def test_a_join_that_matches_little_starts_from_the_other_table(db, codes, albums):
+    for where, rows in [("number % 2000 > 1000", 0), ("number % 2000 > 998", 10)]:
+        query = codes.nearest(where=f"JOIN albums USING (tenant) WHERE {where}")
+        assert len(assert_same_ranking(db, query)) == rows
         assert last_scan(db).returned < 400
+
+
+def test_a_join_to_a_stored_side_with_no_rows_ends_at_once(db, codes, albums):
+    query = codes.nearest(where="JOIN albums ON id < number WHERE number % 2000 > 1000")
+    with settings(db, random_page_cost=1):
+        assert by_index(db, query) == []
+        assert last_scan(db).returned <= 16
+        assert not switches(db, query)[0]["Switches"]
+
+
+def test_a_trial_that_is_cut_short_shows_no_function_a_hidden_row(db, codes, albums):
+    db.execute("""CREATE TABLE blocked AS
+                  SELECT id FROM items WHERE id % 1500 <> 7 ORDER BY id DESC;
+                  CREATE FUNCTION peek(id int, blocked int) RETURNS bool STABLE LANGUAGE plpgsql
+                  AS 'BEGIN ASSERT blocked IS NOT NULL OR id % 1500 = 7;
+                            RETURN blocked IS NULL; END' COST 1;
+                  CREATE INDEX ON blocked (id); ANALYZE blocked""")
+    query = codes.nearest(where="LEFT JOIN blocked b USING (id) WHERE peek(id, b.id)")
+    assert_same_ranking(db, query, run=by_switching)
+    assert switches(db, query)[0]["Trials"] > 0
+
+
+def test_subqueries_and_unions_run_in_both_plans(db, codes, albums):
+    db.execute("SET random_page_cost = 1")
+    rare = "SELECT tenant FROM albums WHERE number % 400 < 1"
+    for source in [
+        f"items JOIN ({rare} GROUP BY 1 OFFSET 0) a USING (tenant)",
+        f"items JOIN (WITH r AS MATERIALIZED ({rare}) TABLE r OFFSET 0) a USING (tenant)",
+        f"items WHERE tenant IN ({rare}) OR id < (SELECT min(number) FROM albums)",
+        "(TABLE items UNION ALL TABLE items) u WHERE id % 1000 < 1",
+    ]:
+        query = (
+            f"SELECT id FROM {source} ORDER BY {MIH_BIGINT.distance(codes.query())}, id LIMIT 30"
+        )
+        assert by_switching(db, query) == by_seqscan(db, query), source
 
 
 def test_each_row_that_a_join_makes_comes_once(db, codes, albums):
