@@ -1,5 +1,6 @@
 """Random changes, upkeep and queries, against a sequential scan."""
 
+from tests.support.promises import check_pages, check_worst_case
 from tests.support.queries import verify
 from tests.support.shapes import FILTER_COLUMNS
 from tests.support.soak import long_form
@@ -48,6 +49,9 @@ def live_one_table(db, reader, workload, run, rows):
         write()
     assert workload.rows_by_index(db) == writer.rows
     verify(db, "items_idx")
+    db.execute("ANALYZE items")
+    run.counts["paged searches"] += sum(check_pages(db, queries, rng) for _ in range(3))
+    run.counts["worst cases"] += sum(check_worst_case(db, queries, rng) for _ in range(3))
     run.counts["queries tried"] += queries.exact_count
 
 
@@ -61,3 +65,4 @@ def test_random_sql_gives_the_answers_of_a_sequential_scan(db, connect, subject,
         (rows,) = run.rng.choices([30, 300, 1000, 3000, 30_000], [2, 8, 8, 3, 0.5])
         live_one_table(db, reader, workload, run, rows)
     assert run.counts["queries"] > 0.8 * run.counts["queries tried"], "few used the index"
+    assert run.counts["paged searches"] + run.counts["worst cases"] > 0
