@@ -108,7 +108,7 @@ def test_fuzzer_finds_nothing(start_server, sanitized_build, target, run):
     for path in [work, *work.rglob("*")]:
         os.chown(path, account.uid, account.gid)
 
-    seconds = run.seconds(quick=5, full=600)
+    seconds = run.seconds(quick=10, full=600)
     options = [*OPTIONS, f"-seed={soak.SEED}", f"-max_total_time={seconds:.0f}"]
     options += [] if soak.FORM else [f"-runs={20_000 if target == 'inputs' else 40}"]
     arguments = ",".join(["fuzz", *options, f"-artifact_prefix={work}/", f"{work}/corpus"])
