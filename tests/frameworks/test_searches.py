@@ -24,16 +24,21 @@ def questions():
 
 
 def by_index(db, framework, request):
-    """The rows, and how many the search scored."""
+    """The rows, and the work of the search."""
     scans = "SELECT pg_stat_get_xact_numscans('searched'::regclass)"
     before = value(db, scans)
     rows = framework.ask(db, request)
     assert value(db, scans) > before, f"the index was not used for {request.sql}"
-    work = last_scan(db)
-    return rows, work.scanned + work.candidates
+    return rows, last_scan(db)
+
+
+def scored(work):
+    return work.scanned + work.candidates
 
 
 def check_searches(db, framework, requests, truth):
+    """Returns how many rows the index gave for the first question."""
+    returned = 0
     for name, expected in truth.items():
         asked = [each[name] for each in requests]
         with db.transaction():  # which keeps the count of scans from being flushed
@@ -43,7 +48,9 @@ def check_searches(db, framework, requests, truth):
         assert sorted(exact) == sorted(expected[0]), name
         hits = sum(len({*rows} & {*true}) for rows, true in zip(found, expected, strict=False))
         assert hits >= 0.9 * sum(map(len, expected)) > 0, name
-        assert work[0] < exact_work, f"{name}: the search is not approximate"
+        assert scored(work[0]) < scored(exact_work), f"{name}: the search is not approximate"
+        returned += work[0].returned
+    return returned
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS, ids=lambda framework: framework.name)
@@ -60,11 +67,11 @@ def test_searches_use_the_index_as_they_are(db, framework):
         name: [unprepared.ask(db, each[name]) for each in requests[:5]] for name in requests[0]
     }
 
+    returned = []
     for columns in dict.fromkeys(["", framework.filter_columns]):
         keys = ", ".join(filter(None, [framework.key, columns]))
         db.execute(f"""DROP INDEX IF EXISTS searched;
                        CREATE INDEX searched ON {framework.table} USING scann ({keys});
                        ANALYZE {framework.table}""")
-        # The planner expects few rows to pass a JSON filter, and so would read this small table.
-        with settings(db, enable_seqscan=columns == framework.filter_columns):
-            check_searches(db, framework, requests, truth)
+        returned.append(check_searches(db, framework, requests, truth))
+    assert not framework.filter_columns or returned[1] < returned[0], "the columns did not filter"
