@@ -8,9 +8,6 @@
 
 #define PIECE_NODES 64
 
-/* Measuring so many leaves in a row takes as long as looking one up. */
-#define LEAVES_PER_LOOK_UP 12
-
 /* The best of a leaf's rows lies about so many standard deviations nearer than their mean. */
 #define BEST_ROW_DEVIATIONS 2.3F
 
@@ -172,6 +169,8 @@ static void measure_leaves(const TreeQuery *query, CodeShape shape, const TreeNo
         node_products(&query->copy, shape, nodes, count, products);
         return;
     }
+    for (uint32_t i = 0; i < count; i++)
+        __builtin_prefetch(&node_at(nodes, shape, i)->rows);
     for (uint32_t first = 0, end; first < count; first = end + 1) {
         for (end = first;
              end < count && has_chosen(query->chosen, node_at(nodes, shape, end)->rows);)
@@ -223,7 +222,9 @@ void measure_for_rows(TreeQuery *query, uint32_t rows) {
     uint32_t *groups;
 
     measure_groups(query, NULL);
-    if ((uint64_t)rows * LEAVES_PER_LOOK_UP < counts[LEAVES])
+
+    /* A look-up costs as much as measuring a few leaves in a row, but serves a few rows too. */
+    if (rows < counts[LEAVES])
         return;
     groups = host_alloc(counts[GROUPS] * sizeof(uint32_t));
     for (uint32_t group = 0; group < counts[GROUPS]; group++)
