@@ -7,6 +7,7 @@
 #include "utils/memutils.h"
 
 #include "core/scann/calibration.h"
+#include "core/scann/sketch.h"
 #include "scann/kept.h"
 #include "scann/train.h"
 
@@ -46,6 +47,7 @@ typedef struct TreeBuild {
     KeptRows *kept;     /* or for one that is kept */
     Spool *coded;
     Placement placement;
+    Sketcher sketcher; /* has no model if no sketches are made */
     bool tids_in_order;
     ItemPointerData last_tid;
 } TreeBuild;
@@ -121,6 +123,10 @@ static void encode_entries(TreeBuild *tree) {
     if (build->base == NULL)
         finish_new_tree(tree);
     memcpy(tree->root->model, model, model_size(plan.length));
+    MemoryContextSwitchTo(outer);
+    if (build->sketches != NULL)
+        tree->sketcher = sketcher_create(&tree->draft, (Model *)tree->root->model);
+    MemoryContextSwitchTo(scratch);
     parallel_assign_end(assign, &trained.training.assigner, trained.seconds);
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(scratch);
@@ -157,20 +163,15 @@ static SortedCodes sort_by_leaf(TreeBuild *tree) {
 }
 
 /* Each leaf starts a new block. */
-static void write_blocks(const TreeBuild *tree, Permutation *sorted) {
-    uint32 length = model_of(tree)->fine.length, lines = block_lines(length), filled = 0, count;
-    SegmentArray *array = &tree->root->arrays[ARRAY_LINES];
-    ArrayWriter *writer =
-        array_begin(tree->build->writer, LINE_BYTES, tree->placement.blocks * lines, array);
+static SegmentArray write_blocks(SegmentWriter *segment, uint32 length, uint64 blocks,
+                                 Permutation *sorted) {
+    uint32 lines = block_lines(length), filled = 0, count;
+    SegmentArray array;
+    ArrayWriter *writer = array_begin(segment, LINE_BYTES, blocks * lines, &array);
     SignCode *slots = palloc(BLOCK_ROWS * sign_code_size(length));
     uint8 *block = palloc((size_t)lines * LINE_BYTES);
     const char *codes;
 
-    if (array->count > UINT32_MAX)
-        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-                errmsg("index \"%s\" would have more than 256 GB of sign codes in one segment",
-                       RelationGetRelationName(tree->build->index)),
-                errhint("Partition the table."));
     while ((count = permutation_next(sorted, &codes)) > 0)
         for (uint32 i = 0; i < count; i++) {
             const SignCode *code = sign_code_at(codes, length, i);
@@ -184,28 +185,55 @@ static void write_blocks(const TreeBuild *tree, Permutation *sorted) {
     if (filled > 0)
         array_add(writer, pack_block(slots, filled, length, block), lines);
     array_end(writer);
+    return array;
+}
+
+SegmentArray scann_write_sketches(SegmentWriter *writer, uint32 dimensions, uint32 rows,
+                                  Permutation *sketches) {
+    return write_blocks(writer, padded_length(dimensions), DIVIDE_UP(rows, BLOCK_ROWS), sketches);
+}
+
+static void write_fine_codes(TreeBuild *tree, Permutation *sorted) {
+    const SegmentBuild *build = tree->build;
+    CodeShape shape = model_of(tree)->fine;
+    ArrayWriter *rows =
+        array_begin(build->writer, fine_size(shape), build->rows, &tree->root->arrays[ARRAY_ROWS]);
+    SignCode *sketch = palloc(sign_code_size(shape.length));
+    const char *codes;
+
+    for (uint32 first = 0, count; (count = permutation_next(sorted, &codes)) > 0; first += count) {
+        array_add(rows, codes, count);
+        for (uint32 i = 0; i < count && tree->sketcher.tree.model != NULL; i++) {
+            host_check_interrupts();
+            sketch_row(&tree->sketcher, first + i, fine_at(codes, shape, i), sketch);
+            spool_add(build->sketches, &(ItemPointerData){0}, sketch);
+        }
+    }
+    array_end(rows);
 }
 
 static void write_tree(const SegmentBuild *build) {
     size_t root_bytes = sizeof(ScannRoot) + model_size(padded_length(build->width));
     TreeBuild tree = {build, palloc0(root_bytes), .tids_in_order = true};
     SortedCodes sorted;
-    ArrayWriter *rows;
+    uint32 length = padded_length(build->width);
     const char *records;
 
     encode_entries(&tree);
+    if (tree.placement.blocks * block_lines(length) > UINT32_MAX)
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                errmsg("index \"%s\" would have more than 256 GB of sign codes in one segment",
+                       RelationGetRelationName(build->index)),
+                errhint("Partition the table."));
     sorted = sort_by_leaf(&tree);
 
     for (uint32 count; (count = permutation_next(sorted.tids, &records)) > 0;)
         segment_add_tids(build->writer, (const ItemPointerData *)records, count);
     permutation_destroy(sorted.tids);
-    write_blocks(&tree, sorted.signs);
+    tree.root->arrays[ARRAY_LINES] =
+        write_blocks(build->writer, length, tree.placement.blocks, sorted.signs);
     permutation_destroy(sorted.signs);
-    rows = array_begin(build->writer, fine_size(model_of(&tree)->fine), build->rows,
-                       &tree.root->arrays[ARRAY_ROWS]);
-    for (uint32 count; (count = permutation_next(sorted.fine, &records)) > 0;)
-        array_add(rows, records, count);
-    array_end(rows);
+    write_fine_codes(&tree, sorted.fine);
     permutation_destroy(sorted.fine);
     segment_set_root(build->writer, tree.root, root_bytes);
 }

@@ -1,7 +1,7 @@
 /*
  * cost.c: what the planner is told about a scann search. The constants are measured times.
  */
-#include "scann/scann.h"
+#include "scann/choose.h"
 
 #include "core/scann/calibration.h"
 
@@ -18,6 +18,9 @@
 
 /* Fetching and sorting fewer rows is faster than ranking them, unless their vectors are toasted. */
 #define FEWEST_LISTED_ROWS 90
+
+/* An approximate search of the tree takes about so many times as long under a selective filter. */
+#define FILTERED_FACTOR 3
 
 /* An approximate search opens about so many times the nodes in which its rows usually lie. */
 #define OPENED_FACTOR 10
@@ -68,8 +71,7 @@ static double opened_share(const Model *model, Level level) {
     return Min(OPENED_FACTOR * exp(model->calibration.depths[level]) / model->counts[level], 1);
 }
 
-SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *part,
-                              const PlannedSearch *search) {
+static SearchEstimate estimate_unfiltered(const Part *part, const PlannedSearch *search) {
     const Model *model = part->segment ? contents_of(part->segment).model : NULL;
     double rows = matching_rows(part, model ? &model->calibration : NULL, search);
     double rows_ns =
@@ -88,4 +90,21 @@ SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *p
                                     opened_share(model, LEAVES) * model->leaves_per_row * signs_ns,
                                 first_ns + model->leaves_per_row * exact_ns + rows_ns};
     return (SearchEstimate){rows, first_ns + exact_ns, first_ns + exact_ns + rows_ns};
+}
+
+SearchEstimate scann_estimate(const OperatorClass *operator_class, const Part *part,
+                              const PlannedSearch *search) {
+    SearchEstimate estimate = estimate_unfiltered(part, search);
+    double chosen = part->rows * search->passing;
+    double listed_ns = SETUP_NS + chosen * rescoring_ns(part->width);
+    double later_ns = (estimate.total_ns - estimate.startup_ns) * search->passing;
+
+    if (search->passing == 1)
+        return estimate;
+    if (search->relaxed)
+        estimate.startup_ns *= Min(1 / sqrt(search->passing), FILTERED_FACTOR);
+    if (chosen <= most_listed_rows(part->rows) || listed_ns < estimate.startup_ns)
+        estimate.startup_ns = Min(listed_ns, FILTERED_FACTOR * estimate.startup_ns);
+    estimate.total_ns = estimate.startup_ns + later_ns;
+    return estimate;
 }

@@ -17,6 +17,11 @@ static uint32 entry_checksum(const void *entry) {
     return ((const Entry *)entry)->checksum;
 }
 
+static uint32 sketch_bytes(uint32 dimensions) {
+    return sign_code_size(padded_length(dimensions));
+}
+
+static const SketchFormat sketch = {sketch_bytes, scann_write_sketches};
 static const LossyFormat lossy = {entry_checksum, scann_reread, scann_can_extend};
 static const FormatUpgrade upgrade = {format1_entry_bytes, scann_upgrade_entry};
 
@@ -31,7 +36,8 @@ static const Method scann = {
                .read_entries = scann_read_entries,
                .verify = scann_verify,
                .lossy = &lossy,
-               .upgrade = &upgrade},
+               .upgrade = &upgrade,
+               .sketch = &sketch},
     .width_unit = "dimensions",
     .parse_options = parse_scann_options,
     .approximates = approximates,

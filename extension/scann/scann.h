@@ -27,6 +27,8 @@ Contents contents_of(const Segment *segment);
 PartReader part_reader(const Part *part);
 
 static inline const SegmentArray *tree_array(const Segment *segment, PartArray array) {
+    if (array >= ARRAY_SKETCHES)
+        return sketch_array(segment, (int)(array - ARRAY_SKETCHES));
     return &((const ScannRoot *)segment->cache->root)->arrays[array];
 }
 
@@ -51,6 +53,8 @@ static inline const Argument *scann_query_center(const SearchQuery *query) {
 void check_ball_center(const Argument *center, Oid key_type);
 
 void scann_build(const SegmentBuild *build);
+SegmentArray scann_write_sketches(SegmentWriter *writer, uint32 dimensions, uint32 rows,
+                                  Permutation *sketches);
 void scann_verify(const Segment *segment);
 void scann_read_entries(const Segment *segment, uint32 first, uint32 count, void *entries);
 bool scann_can_extend(const Segment *base, Spool *entries, size_t memory_bytes);

@@ -4,13 +4,10 @@
 #include "scann/scann.h"
 
 #include "am/heap_distance.h"
-#include "core/scann/vector_search.h"
+#include "scann/choose.h"
 
 /* A batch ends after so many rows have failed the filter, so that the scan can count its work. */
 #define MOST_REJECTED 8
-
-/* Up to so many chosen rows are faster to rescore than to find by the tree. */
-#define MOST_LISTED_ROWS 500
 
 typedef struct ScannSearcher {
     const SearchScope *scope;
@@ -61,52 +58,6 @@ static double search_radius(const SearchQuery *query, const VectorValue *center)
     return radius;
 }
 
-/* The filter must hold for every row: see am/early_filter.h. */
-static RowChoice choose_listed(const Part *part, const TidList *listed, RowFilter *filter) {
-    RowList list = part->segment ? listed_segment_rows(part->segment,
-                                                       contents_of(part->segment).tid_map, listed)
-                                 : listed_tail_rows(part, listed);
-    uint64 *bitmap;
-
-    if (filter != NULL) {
-        bool *passes = palloc(list.count * sizeof(bool));
-        uint32 tested = list.count;
-
-        row_filter_test(filter, list.rows, (int)tested, passes);
-        for (uint32 i = list.count = 0; i < tested; i++)
-            if (passes[i])
-                list.rows[list.count++] = list.rows[i];
-    }
-    if (list.count <= MOST_LISTED_ROWS)
-        return (RowChoice){list.count, list.rows};
-    bitmap = palloc0((part->rows / 64 + 1) * sizeof(uint64));
-    for (uint32 i = 0; i < list.count; i++)
-        bitmap[list.rows[i] / 64] |= UINT64CONST(1) << list.rows[i] % 64;
-    return (RowChoice){list.count, .bitmap = bitmap};
-}
-
-static RowChoice choose_passing(RowFilter *filter) {
-    RowChoice choice = {row_filter_most_rows(filter)};
-
-    if (choice.count > MOST_LISTED_ROWS)
-        choice.bitmap = row_filter_bitmap(filter);
-    else if (choice.count > 0)
-        choice.rows = row_filter_list(filter, &choice.count);
-    return choice;
-}
-
-static const RowChoice *choose_rows(const SearchScope *scope, const SearchQuery *query) {
-    RowChoice *choices = palloc(scope->part_count * sizeof(RowChoice));
-
-    for (int i = 0; i < scope->part_count; i++) {
-        RowFilter *filter = query->filters ? query->filters[i] : NULL;
-
-        choices[i] = query->listed ? choose_listed(&scope->parts[i], query->listed, filter)
-                                   : choose_passing(filter);
-    }
-    return choices;
-}
-
 void scann_start_search(void *state, const SearchQuery *query) {
     ScannSearcher *searcher = state;
     const SearchScope *scope = searcher->scope;
@@ -120,10 +71,11 @@ void scann_start_search(void *state, const SearchQuery *query) {
         .ordered = query->ordered,
         .miss_rate = query->relaxed ? 1 - wanted_recall(scope->scan->indexRelation) : 0,
         .radius = search_radius(query, vector_value(center)),
-        .choices = query->listed || query->filters ? choose_rows(scope, query) : NULL,
         .nan_first = query->nan_first,
     };
 
+    if (query->listed != NULL || query->filters != NULL)
+        request.choices = choose_rows(scope, query, request.miss_rate > 0);
     searcher->has_conditions = query->condition_count > 0;
     heap_distances_start(searcher->heap, center);
     searcher->search = vector_search_start(&searcher->source, &request);

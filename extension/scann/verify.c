@@ -134,6 +134,25 @@ static void check_tree(const Segment *segment, const Model *model) {
     require(segment, check.next_row == segment->info.rows, "A row lies in no leaf.");
 }
 
+/* No exact answer depends on their codes, but a row that lacked a sketch would be lost. */
+static void check_sketches(const Segment *segment, int column) {
+    uint32 length = padded_length(segment->info.width);
+    uint32 lines = block_lines(length), rows[BLOCK_ROWS];
+    uint8 *block = palloc((size_t)lines * LINE_BYTES);
+
+    for (uint32 first = 0; first < segment->info.rows; first += BLOCK_ROWS) {
+        uint32 count = Min(segment->info.rows - first, BLOCK_ROWS);
+
+        host_check_interrupts();
+        segment_copy(segment, sketch_array(segment, column), (uint64)(first / BLOCK_ROWS) * lines,
+                     lines, block);
+        segment_copy(segment, sketched_rows(segment, column), first, count, rows);
+        require(segment,
+                memcmp(block_trailer(block, length)->rows, rows, count * sizeof(uint32)) == 0,
+                "A filter column's sketches are not those of its rows.");
+    }
+}
+
 void scann_verify(const Segment *segment) {
     Contents contents = contents_of(segment);
 
@@ -142,4 +161,7 @@ void scann_verify(const Segment *segment) {
     tid_map_verify(segment, contents.tid_map);
     if (contents.model != NULL)
         check_tree(segment, contents.model);
+    for (int column = 0; column < segment->info.columns; column++)
+        if (sketch_array(segment, column)->count > 0)
+            check_sketches(segment, column);
 }

@@ -7,6 +7,7 @@
 #ifndef PGSIEVE_STORAGE_FORMAT_H
 #define PGSIEVE_STORAGE_FORMAT_H
 
+#include "storage/permutation.h"
 #include "storage/spool.h"
 #include "storage/writer.h"
 
@@ -26,6 +27,7 @@ typedef struct SegmentBuild {
     bool has_losses;     /* some entries were read back from a lossy format's segments */
     size_t memory_bytes; /* the share of maintenance_work_mem that the spool leaves */
     SegmentWriter *writer;
+    Spool *sketches; /* if set, takes a sketch for each row in turn, or for none */
 } SegmentBuild;
 
 typedef void (*EntryVisitor)(void *context, ItemPointer tid, const void *entry);
@@ -51,6 +53,17 @@ typedef struct FormatUpgrade {
     void (*upgrade_entry)(const void *old_entry, uint32 width, void *entry);
 } FormatUpgrade;
 
+/*
+ * A sketch is a short code for a row, kept in the order of each scalar column's lists. The
+ * rows of one value, which lie all over the method's own arrays, can then be scanned in one run.
+ */
+typedef struct SketchFormat {
+    uint32 (*bytes)(uint32 width);
+
+    /* Writes them, in any layout that keeps their order. */
+    SegmentArray (*write)(SegmentWriter *writer, uint32 width, uint32 rows, Permutation *sketches);
+} SketchFormat;
+
 typedef struct SegmentFormat {
     uint32 (*entry_bytes)(uint32 width);
 
@@ -71,6 +84,7 @@ typedef struct SegmentFormat {
 
     const LossyFormat *lossy;     /* or NULL */
     const FormatUpgrade *upgrade; /* or NULL */
+    const SketchFormat *sketch;   /* or NULL */
 
     /* Up to this width, filter columns keep each row's entry beside it in their lists. Such an
      * entry must be whole 64-bit words, and the format not lossy. */

@@ -114,7 +114,7 @@ static void build_segment(Rewrite *rewrite, PendingSegment *pending) {
 
     check_segment_count(rewrite->index, rewrite->built_count + 1);
     if (pending->columns != NULL)
-        column_build_watch(pending->columns, build.writer);
+        column_build_watch(pending->columns, &build, rewrite->format->sketch);
     MemoryContextSwitchTo(method_memory);
     (pending->width == NULL_WIDTH ? build_tids_only : rewrite->format->build)(&build);
     MemoryContextSwitchTo(scratch);
@@ -122,7 +122,7 @@ static void build_segment(Rewrite *rewrite, PendingSegment *pending) {
     spool_destroy(pending->entries);
 
     if (pending->columns != NULL) {
-        column_build_write(pending->columns, build.writer);
+        column_build_write(pending->columns, &build, rewrite->format->sketch);
         column_build_end(pending->columns);
     }
     *built = segment_end(build.writer);

@@ -210,6 +210,28 @@ uint32 row_filter_most_rows(RowFilter *filter) {
     return filter->count;
 }
 
+const ItemRun *row_filter_sketches(RowFilter *filter, int *column, int *count) {
+    ListCell *cell;
+
+    *count = 0;
+    foreach (cell, filter->part->segment != NULL ? terms_of(filter) : NIL) {
+        const Term *term = lfirst(cell);
+        ItemRun *runs;
+
+        if (term->stored.root->sketches.count == 0)
+            continue;
+        *column = (int)(term->stored.column - filter->conditions->columns->of);
+        runs = MemoryContextAlloc(filter->memory, term->count * sizeof(ItemRun));
+        for (; *count < term->count; ++*count) {
+            Extent lists = term->ranges[*count].lists;
+
+            runs[*count] = (ItemRun){(uint32)lists.start, (uint32)(lists.end - lists.start)};
+        }
+        return runs;
+    }
+    return NULL;
+}
+
 /* Finding the set bits mispredicts a branch for most words that have any. */
 static double extraction_ns(RowFilter *filter) {
     uint32 words = bitmap_words(filter->part->rows), most = row_filter_most_rows(filter);

@@ -9,6 +9,7 @@
 #define PGSIEVE_STORAGE_ROW_FILTER_H
 
 #include "storage/columns/condition.h"
+#include "storage/columns/layout.h"
 #include "storage/view.h"
 
 typedef struct RowFilter RowFilter;
@@ -32,6 +33,9 @@ typedef void (*ListedEntryVisitor)(void *context, const uint32 *rows, uint32 cou
 void row_filter_visit_entries(RowFilter *filter, uint32 entry_bytes, ListedEntryVisitor visit,
                               void *context);
 double row_filter_entries_ns(RowFilter *filter);
+
+/* The shortest ascending runs of one column's sketches that have all the rows that pass, if any. */
+const ItemRun *row_filter_sketches(RowFilter *filter, int *column, int *count);
 
 /* How many of an ascending list's rows are below `row`. */
 static inline uint32 rows_before(const uint32 *rows, uint32 count, uint32 row) {

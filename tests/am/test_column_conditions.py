@@ -16,7 +16,7 @@ from tests.support.queries import (
     value,
     verify,
 )
-from tests.support.subjects import MIH_BIGINT, RBV, for_subjects
+from tests.support.subjects import MIH_BIGINT, RBV, SCANN_L2, for_subjects
 
 TYPES = """
     CREATE TYPE mood AS ENUM ('sad', 'happy');
@@ -195,7 +195,7 @@ def test_a_query_without_a_distance_never_uses_the_index(db, items):
     assert value(db, by_hand) == 5000
 
 
-@for_subjects([MIH_BIGINT, RBV])
+@for_subjects([MIH_BIGINT, RBV, SCANN_L2])
 def test_a_filtered_search_prefers_the_index_to_a_b_tree(db, subject):
     items = Catalog(db, subject, 5000).load().create_index()
     db.execute("CREATE INDEX ON items (tenant); CREATE INDEX ON items (created)")

@@ -100,7 +100,8 @@ static void prefetch_ahead(Progress *progress, uint32_t count) {
         Run run = progress->runs[progress->ahead_run];
         uint32_t taken = LESSER(count, run.count - progress->ahead_line);
 
-        reader.prefetch(reader.part, ARRAY_LINES, (Run){run.first + progress->ahead_line, taken});
+        reader.prefetch(reader.part, progress->scan->array,
+                        (Run){run.first + progress->ahead_line, taken});
         count -= taken;
         progress->ahead_line += taken;
         if (progress->ahead_line == run.count) {
@@ -147,5 +148,5 @@ void scan_leaves(const LeafScan *scan, const OpenLeaf *leaves, int count) {
         progress.runs[i] =
             (Run){leaves[i].first_block * lines, DIVIDE_UP(leaves[i].slots, BLOCK_ROWS) * lines};
     prefetch_ahead(&progress, LINES_AHEAD);
-    scan->reader.read(scan->reader.part, ARRAY_LINES, progress.runs, count, scan_lines, &progress);
+    scan->reader.read(scan->reader.part, scan->array, progress.runs, count, scan_lines, &progress);
 }

@@ -49,6 +49,7 @@ typedef struct ScannedLeaf {
 
 typedef struct LeafScan {
     PartReader reader;
+    PartArray array;
     uint32_t length;
     SignTables tables;
     BatchQueue *rows;

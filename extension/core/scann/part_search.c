@@ -56,7 +56,7 @@ PartSearch *part_search_start(SharedSearch *shared, const VectorPart *part, uint
         search->stream = tree_stream_create(&search->tree,
                                             (StreamRequest){request->miss_rate, request->radius,
                                                             (double)choice.count / part->rows,
-                                                            request->nan_first},
+                                                            &search->choice, request->nan_first},
                                             shared->work);
     else
         measure_for_rows(&search->tree, choice.count);

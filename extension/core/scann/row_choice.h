@@ -8,9 +8,14 @@
 
 /* A few rows are listed, and rescored one and all. Many have a bitmap, which prunes the tree. */
 typedef struct RowChoice {
-    uint32_t count; /* for a bitmap, at least as many as it has */
+    uint32_t count;
     const uint32_t *rows;
     const uint64_t *bitmap;
+
+    /* If there are any, an approximate search scans these sketches in place of the tree. */
+    uint32_t sketch_array;
+    uint32_t sketch_runs;
+    const Run *sketches; /* ascending, and with all the rows of the bitmap */
 } RowChoice;
 
 typedef struct RunList {

@@ -119,6 +119,15 @@ typedef struct History {
     float squared_residual; /* the mean for rows that were held out of its training */
 } History;
 
+/* As in a leaf, over all the sketches: see sketch.h. */
+typedef struct SketchBounds {
+    float largest_norm;
+    float largest_error;
+    float largest_tilt;
+    uint32_t rows;   /* from this row on, sketches are blank */
+    uint32_t clumps; /* whose groups come just before the last */
+} SketchBounds;
+
 /* What a backend keeps of a tree. Its size does not depend on the rows. */
 typedef struct Model {
     CodeShape fine;
@@ -134,8 +143,13 @@ typedef struct Model {
     Run undefined;
     Calibration calibration;
     History history;
+    SketchBounds sketches;
     float origin[];
 } Model;
+
+static inline uint32_t tree_rows(const Model *model) {
+    return model->undefined.first + model->undefined.count;
+}
 
 static inline size_t model_size(uint32_t length) {
     return sizeof(Model) + length * sizeof(float);

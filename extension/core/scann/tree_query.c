@@ -99,9 +99,16 @@ static float long_row_score(const TreeQuery *query, const TreeNode *node, double
                         BEST_ROW_DEVIATIONS * norm * node->radius / sqrt(query->copy.length)));
 }
 
+static bool is_left_out(const TreeQuery *query, const TreeNode *node) {
+    if (query->chosen != NULL &&
+        (uint64_t)node->rows.first + node->rows.count > tree_rows(query->model))
+        query->reader.report_damage(query->reader.part, "A leaf has rows that do not exist.");
+    return !has_chosen(query->chosen, node->rows);
+}
+
 static float priority_of(const TreeQuery *query, const Ranking *ranking, const TreeNode *node,
                          double product) {
-    if (!has_chosen(query->chosen, node->rows))
+    if (is_left_out(query, node))
         return INFINITY;
     if (ranking->by_bounds)
         return node->rows.count > 0 ? least_score(query, node, product) : INFINITY;
@@ -172,8 +179,7 @@ static void measure_leaves(const TreeQuery *query, CodeShape shape, const TreeNo
     for (uint32_t i = 0; i < count; i++)
         __builtin_prefetch(&node_at(nodes, shape, i)->rows);
     for (uint32_t first = 0, end; first < count; first = end + 1) {
-        for (end = first;
-             end < count && has_chosen(query->chosen, node_at(nodes, shape, end)->rows);)
+        for (end = first; end < count && !is_left_out(query, node_at(nodes, shape, end));)
             end++;
         if (end > first)
             node_products(&query->copy, shape, node_at(nodes, shape, first), end - first,

@@ -8,13 +8,17 @@
 #include "core/scann/batch_queue.h"
 #include "core/scann/row_choice.h"
 
-typedef enum PartArray {
+typedef enum RootArray {
     ARRAY_GROUPS = GROUPS,
     ARRAY_LEAVES = LEAVES,
     ARRAY_LINES,
     ARRAY_ROWS,
     PART_ARRAYS
-} PartArray;
+} RootArray;
+
+/* One of those, or this plus the number of a filter column, for the lines of its sketches. */
+typedef uint32_t PartArray;
+#define ARRAY_SKETCHES PART_ARRAYS
 
 /* Is shown `count` items of runs[run], from number `first` on. It must read nothing itself. */
 typedef void (*RunVisitor)(void *context, int run, uint32_t first, uint32_t count,

@@ -22,7 +22,17 @@
 #define WHOLE_LEAVES_TO_GUESS 16
 
 /* Rescoring up to so many chosen rows of a leaf is faster than scanning its sign codes. */
-#define FEW_CHOSEN_ROWS 12
+#define FEW_CHOSEN_ROWS 4
+
+/* Under a filter, rows are missed in their second leaves, and stray further from their first. */
+static const float filter_margins[LEVELS] = {0.3F, 0.7F};
+
+/* Rows that come late are lost, so a later round must be as thorough at its far end as the first.
+ */
+#define LATER_ROUND_MARGIN 0.3F
+
+/* Among sketches no leaf is missed, so a row's code may mislead so many times as often. */
+#define SKETCH_MISSES 3
 
 /* Rows without sign codes. */
 typedef struct BareRows {
@@ -49,6 +59,7 @@ struct TreeStream {
     Work *work;
     double miss_rate;
     bool is_exact; /* also where there was too little to calibrate on */
+    bool has_rule; /* or else it is exact, or has scanned sketches */
     float deviations;
     double chosen_share;
     LeafScan scan;
@@ -109,7 +120,7 @@ static void list_whole(TreeStream *stream, Run rows) {
 
 /* For a row that may be met again in its other leaf. */
 static void list_row(TreeStream *stream, uint32_t row, const Finding *source) {
-    if (stream->is_exact) {
+    if (!stream->has_rule) {
         run_list_add(stream->candidates, (Run){row, 1});
     } else if (stream->query->model->leaves_per_row == 1 || row_set_add(&stream->seen, row)) {
         run_list_add(stream->candidates, (Run){row, 1});
@@ -221,6 +232,15 @@ static Evidence gather_evidence(const TreeStream *stream, Level level) {
     return evidence;
 }
 
+static float allowed_margin(const TreeStream *stream, Level level, uint64_t rows_wanted) {
+    float margin = calibrated_margin(stream->query->model, level, stream->miss_rate,
+                                     (uint64_t)((double)rows_wanted / stream->chosen_share));
+
+    if (stream->query->chosen != NULL)
+        margin += filter_margins[level] * (float)(1 - stream->chosen_share);
+    return margin + (rows_wanted > USUAL_LIMIT ? LATER_ROUND_MARGIN : 0);
+}
+
 static bool open_by_rule(TreeStream *stream, Level level, uint64_t rows_wanted) {
     const Model *model = stream->query->model;
     NodeOrder *order = &stream->orders[level];
@@ -228,8 +248,7 @@ static bool open_by_rule(TreeStream *stream, Level level, uint64_t rows_wanted) 
     uint32_t most = is_blind || order->taken == 0 ? FIRST_NODES + order->taken / 2
                                                   : NEXT_NODES + 3 * order->taken;
     Evidence evidence = gather_evidence(stream, level);
-    float margin = calibrated_margin(model, level, stream->miss_rate,
-                                     (uint64_t)((double)rows_wanted / stream->chosen_share));
+    float margin = allowed_margin(stream, level, rows_wanted);
     uint32_t ids[NODES_AT_ONCE], count = 0;
 
     while (count < LESSER(most, NODES_AT_ONCE) && next_priority(order) < INFINITY &&
@@ -240,8 +259,43 @@ static bool open_by_rule(TreeStream *stream, Level level, uint64_t rows_wanted) 
     return count > 0;
 }
 
+static void finish_sketches(void *context, int leaf, ScannedLeaf scanned) {
+}
+
+/* Each run is scanned as a leaf at the origin. Runs that share a block are joined. */
+static void scan_sketches(TreeStream *stream, const RowChoice *choice) {
+    const TreeQuery *query = stream->query;
+    SketchBounds bounds = query->model->sketches;
+    TreeNode origin = {
+        .largest_norm = bounds.largest_norm, bounds.largest_error, bounds.largest_tilt};
+    LeafTerms terms = leaf_terms(query, &stream->scan.tables, &origin, 0, stream->deviations);
+    const Run *run = choice->sketches, *last = run + choice->sketch_runs - 1;
+
+    stream->scan.array = choice->sketch_array;
+    stream->scan.finish_leaf = finish_sketches;
+    for (; run <= last; run++) {
+        OpenLeaf leaf = {run->first / BLOCK_ROWS, .terms = terms};
+
+        while (run < last && run[1].first / BLOCK_ROWS <= (run->first + run->count) / BLOCK_ROWS)
+            run++;
+        leaf.slots = run->first + run->count - leaf.first_block * BLOCK_ROWS;
+        stream->work->candidates += leaf.slots;
+        host_check_interrupts();
+        if (leaf.slots > 0)
+            scan_leaves(&stream->scan, &leaf, 1);
+    }
+    for (uint32_t clump = 0; clump < bounds.clumps; clump++) {
+        uint32_t group = query->model->counts[GROUPS] - 2 - clump;
+        LeafId leaf = leaf_id(group, 0);
+
+        open_groups(stream->query, &group, 1, NULL);
+        open_leaves(stream, &leaf, 1, 0);
+    }
+}
+
 TreeStream *tree_stream_create(TreeQuery *query, StreamRequest request, Work *work) {
     double miss_rate = request.miss_rate;
+    bool by_sketches = miss_rate > 0 && request.choice->sketch_runs > 0;
     const Model *model = query->model;
     TreeStream *stream = host_alloc(sizeof(TreeStream));
     Ranking ranking;
@@ -249,14 +303,19 @@ TreeStream *tree_stream_create(TreeQuery *query, StreamRequest request, Work *wo
     stream->query = query;
     stream->work = work;
     stream->miss_rate = miss_rate;
-    stream->is_exact = miss_rate == 0 || !model->calibration.is_valid;
-    stream->deviations = stream->is_exact ? INFINITY : sign_code_deviations(miss_rate);
+    stream->is_exact = !by_sketches && (miss_rate == 0 || !model->calibration.is_valid);
+    stream->has_rule = !by_sketches && !stream->is_exact;
+    stream->deviations =
+        stream->is_exact
+            ? INFINITY
+            : sign_code_deviations(by_sketches ? fmin(SKETCH_MISSES * miss_rate, 0.9) : miss_rate);
     stream->chosen_share = request.chosen_share;
     stream->rows = EMPTY_BATCH_QUEUE;
     stream->orders[GROUPS] = stream->orders[LEAVES] = EMPTY_NODE_ORDER;
     stream->group_depths = floats_alloc(model->counts[GROUPS]);
     stream->scan =
         (LeafScan){query->reader,
+                   ARRAY_LINES,
                    model->fine.length,
                    sign_tables_make(&query->copy),
                    &stream->rows,
@@ -270,8 +329,20 @@ TreeStream *tree_stream_create(TreeQuery *query, StreamRequest request, Work *wo
                   (BareRows){model->undefined,
                              .least_score = request.nan_first ? -INFINITY : stream->scan.radius});
     ranking = ranking_of(stream, GROUPS);
-    measure_groups(query, &ranking);
+    measure_groups(query, by_sketches ? NULL : &ranking);
+    if (by_sketches)
+        scan_sketches(stream, request.choice);
     return stream;
+}
+
+static bool is_candidate(const TreeStream *stream, uint32_t row) {
+    const Model *model = stream->query->model;
+
+    /* Rescoring a row that does not exist reports the damage. */
+    if (row >= tree_rows(model))
+        return true;
+    return (stream->scan.array == ARRAY_LINES || row < model->sketches.rows) &&
+           is_chosen(stream->query->chosen, row);
 }
 
 static void list_queued_rows(TreeStream *stream) {
@@ -280,9 +351,9 @@ static void list_queued_rows(TreeStream *stream) {
     batch_queue_pop(queue, stream->scan.horizon, FIRST_CANDIDATES + 2 * stream->rows_taken);
     stream->rows_taken += queue->popped_count;
     for (uint32_t i = 0; i < queue->popped_count; i++)
-        if (is_chosen(stream->query->chosen, queue->popped[i]))
+        if (is_candidate(stream, queue->popped[i]))
             list_row(stream, queue->popped[i],
-                     stream->is_exact ? NULL : &stream->chunks.items[queue->popped_chunks[i]]);
+                     stream->has_rule ? &stream->chunks.items[queue->popped_chunks[i]] : NULL);
 }
 
 /* Of rows that are equal, an approximate search needs no more than it wants in all. */
@@ -305,7 +376,7 @@ static bool list_bare_rows(TreeStream *stream, uint64_t rows_wanted, bool equal_
 static bool open_more(TreeStream *stream, uint64_t rows_wanted) {
     bool opened = false;
 
-    for (Level level = GROUPS; level < LEVELS; level++)
+    for (Level level = GROUPS; level < LEVELS && stream->scan.array == ARRAY_LINES; level++)
         opened |= stream->is_exact ? open_by_bounds(stream, level)
                                    : open_by_rule(stream, level, rows_wanted);
     return opened;

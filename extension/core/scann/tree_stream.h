@@ -19,6 +19,7 @@ typedef struct StreamRequest {
     double miss_rate;    /* at 0, no row ever comes late */
     double radius;       /* rows beyond it may be left out */
     double chosen_share; /* of the rows, by the query's bitmap */
+    const RowChoice *choice;
     bool nan_first;
 } StreamRequest;
 

@@ -47,8 +47,14 @@ static void number_rows(void *context, const ItemPointerData *tids, uint32 count
                        (Bytes){(const char *)&build->rows, sizeof(uint32)});
 }
 
-void column_build_watch(ColumnBuild *build, SegmentWriter *writer) {
-    segment_watch_tids(writer, number_rows, build);
+void column_build_watch(ColumnBuild *build, SegmentBuild *segment, const SketchFormat *sketch) {
+    segment_watch_tids(segment->writer, number_rows, build);
+    if (sketch == NULL || segment->width == NULL_WIDTH)
+        return;
+    for (int i = 0; i < build->columns->count && segment->sketches == NULL; i++)
+        if (!build->columns->of[i].is_array)
+            segment->sketches =
+                spool_create(sketch->bytes(segment->width), build->memory_bytes / 32);
 }
 
 static void add_row(const FilterColumns *columns, ColumnWriter *const *writers,
@@ -73,7 +79,34 @@ static Bytes find_key(const ColumnBuild *build, uint64 key, Keyed *next) {
     return next->bytes;
 }
 
-void column_build_write(ColumnBuild *build, SegmentWriter *writer) {
+static SegmentArray write_sketches(const SegmentBuild *segment, const SketchFormat *format,
+                                   Permutation *positions, size_t memory_bytes) {
+    size_t bytes = format->bytes(segment->width);
+    Permutation *ordered = permutation_create(bytes, segment->rows, memory_bytes);
+    const char *places = NULL;
+    uint32 places_left = 0;
+    SegmentArray array;
+    EntryBatch batch;
+
+    for (uint32 number = 0; spool_read(segment->sketches, number, &batch); number++)
+        for (uint32 done = 0, count; done < batch.count; done += count) {
+            if (places_left == 0)
+                places_left = permutation_next(positions, &places);
+            count = Min(places_left, batch.count - done);
+            permutation_put(ordered, (const uint32 *)places, batch.entries + done * bytes, count);
+            places += count * sizeof(uint32);
+            places_left -= count;
+        }
+    array = format->write(segment->writer, segment->width, segment->rows, ordered);
+    permutation_destroy(ordered);
+    permutation_destroy(positions);
+    return array;
+}
+
+void column_build_write(ColumnBuild *build, const SegmentBuild *segment,
+                        const SketchFormat *sketch) {
+    SegmentWriter *writer = segment->writer;
+    bool has_sketches = segment->sketches != NULL && spool_count(segment->sketches) > 0;
     const FilterColumns *columns = build->columns;
     ColumnRoot *roots = palloc0(columns->count * sizeof(ColumnRoot));
     ColumnWriter *writers[INDEX_MAX_KEYS];
@@ -91,8 +124,18 @@ void column_build_write(ColumnBuild *build, SegmentWriter *writer) {
             memcpy(row.entry.bytes, find_key(build, number.key, &next).data, build->entry_bytes);
         add_row(columns, writers, &row, find_key(build, number.key + 1, &next));
     }
-    for (int i = 0; i < columns->count; i++)
-        column_writer_end(writers[i], writer, build->memory_bytes / 4, &roots[i]);
+    for (int i = 0; i < columns->count; i++) {
+        Permutation *positions =
+            has_sketches && !columns->of[i].is_array
+                ? permutation_create(sizeof(uint32), build->rows, build->memory_bytes / 16)
+                : NULL;
+
+        column_writer_end(writers[i], writer, build->memory_bytes / 4, &roots[i], positions);
+        if (positions != NULL)
+            roots[i].sketches = write_sketches(segment, sketch, positions, build->memory_bytes / 4);
+    }
+    if (segment->sketches != NULL)
+        spool_destroy(segment->sketches);
     array_write(writer, sizeof(ColumnRoot), columns->count, roots);
 }
 

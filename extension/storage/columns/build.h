@@ -5,7 +5,7 @@
 #define PGSIEVE_STORAGE_COLUMNS_BUILD_H
 
 #include "storage/columns/values.h"
-#include "storage/writer.h"
+#include "storage/format.h"
 
 typedef struct ColumnBuild ColumnBuild;
 
@@ -19,9 +19,10 @@ ColumnBuild *column_build_begin(Relation index, uint32 entry_bytes, size_t memor
 void column_build_add(ColumnBuild *build, const ItemPointerData *tid, Bytes values);
 void column_build_add_entry(ColumnBuild *build, const ItemPointerData *tid, const void *entry);
 
-/* To be called before the method adds its first TID, and after it has set its root. */
-void column_build_watch(ColumnBuild *build, SegmentWriter *writer);
-void column_build_write(ColumnBuild *build, SegmentWriter *writer);
+/* To be called before the method's build, and after it. `sketch` may be NULL. */
+void column_build_watch(ColumnBuild *build, SegmentBuild *segment, const SketchFormat *sketch);
+void column_build_write(ColumnBuild *build, const SegmentBuild *segment,
+                        const SketchFormat *sketch);
 
 void column_build_end(ColumnBuild *build);
 

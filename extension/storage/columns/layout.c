@@ -46,6 +46,14 @@ static const ColumnRoot *column_roots(const Segment *segment) {
     return cache->column_roots;
 }
 
+const SegmentArray *sketch_array(const Segment *segment, int column) {
+    return &column_roots(segment)[column].sketches;
+}
+
+const SegmentArray *sketched_rows(const Segment *segment, int column) {
+    return &column_roots(segment)[column].lists;
+}
+
 StoredColumn stored_column(const Segment *segment, const FilterColumns *columns, int column) {
     StoredColumn stored = {segment, &columns->of[column], &column_roots(segment)[column]};
 

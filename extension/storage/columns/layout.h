@@ -25,6 +25,7 @@ typedef struct ColumnRoot {
     SegmentArray entries;      /* of the rows in the lists, if the format asks for them */
     SegmentArray list_starts;  /* numbers: each ordinal's position in the lists, then the end */
     SegmentArray ordinals;     /* numbers: by row; none for a column of arrays */
+    SegmentArray sketches;     /* the method's, in the order of the lists; often none */
     PrefixBitmap bitmaps[MAX_PREFIX_BITMAPS]; /* by position */
 } ColumnRoot;
 
@@ -35,6 +36,10 @@ typedef struct StoredColumn {
 } StoredColumn;
 
 StoredColumn stored_column(const Segment *segment, const FilterColumns *columns, int column);
+
+/* A column's sketches, of which it may have none, and the row of each. */
+const SegmentArray *sketch_array(const Segment *segment, int column);
+const SegmentArray *sketched_rows(const Segment *segment, int column);
 
 static inline uint32 bitmap_words(uint32 rows) {
     return (rows + 63) / 64;

@@ -12,7 +12,6 @@
 
 #include "core/common/host.h"
 #include "storage/columns/keyed_sort.h"
-#include "storage/permutation.h"
 
 /* So many bitmaps take as much room as the lists. Each more would save less. */
 #define BITMAPS_IN_COLUMN 32
@@ -236,7 +235,7 @@ static void write_ordinals(Permutation *ordinals, SegmentWriter *segment, uint32
 }
 
 static void write_arrays(ColumnWriter *writer, SegmentWriter *segment, size_t memory_bytes,
-                         uint64 value_bytes, ColumnRoot *root) {
+                         uint64 value_bytes, ColumnRoot *root, Permutation *positions) {
     Dictionary dictionary = begin_dictionary(writer, segment, value_bytes, root);
     ArrayWriter *lists = array_begin(segment, sizeof(uint32), writer->pairs, &root->lists);
     ArrayWriter *entries = writer->entry_bytes > 0 ? array_begin(segment, writer->entry_bytes,
@@ -258,6 +257,8 @@ static void write_arrays(ColumnWriter *writer, SegmentWriter *segment, size_t me
         bits[writer->row / 64] ^= (uint64)1 << writer->row % 64;
         if (next < root->bitmaps + root->bitmap_count && next->position == writer->position + 1)
             next++->first_page = array_write(segment, sizeof(uint64), words, bits).first_page;
+        if (positions != NULL)
+            permutation_put(positions, &writer->row, &(uint32){(uint32)writer->position}, 1);
         if (ordinals != NULL) {
             Number ordinal = narrow(dictionary.lists_begun - 1, ordinal_bytes);
 
@@ -274,13 +275,13 @@ static void write_arrays(ColumnWriter *writer, SegmentWriter *segment, size_t me
 }
 
 void column_writer_end(ColumnWriter *writer, SegmentWriter *segment, size_t memory_bytes,
-                       ColumnRoot *root) {
+                       ColumnRoot *root, Permutation *positions) {
     uint64 value_bytes;
 
     tuplesort_performsort(writer->sort);
     value_bytes = measure(writer, root);
     tuplesort_rescan(writer->sort);
-    write_arrays(writer, segment, memory_bytes, value_bytes, root);
+    write_arrays(writer, segment, memory_bytes, value_bytes, root, positions);
     ExecDropSingleTupleTableSlot(writer->in);
     ExecDropSingleTupleTableSlot(writer->out);
     tuplesort_end(writer->sort);

@@ -23,8 +23,11 @@ ColumnWriter *column_writer_begin(const FilterColumn *column, uint32 rows, uint3
 /* In any order. A row of a column of arrays is added once for each element, or once as NULL. */
 void column_writer_add(ColumnWriter *writer, const ListedRow *row, NullableDatum value);
 
-/* Fills a zeroed root, with `memory_bytes` beyond the sort's. */
+/*
+ * Fills a zeroed root, with `memory_bytes` beyond the sort's. `positions`, if set, gets each row's
+ * position in the lists, by row.
+ */
 void column_writer_end(ColumnWriter *writer, SegmentWriter *segment, size_t memory_bytes,
-                       ColumnRoot *root);
+                       ColumnRoot *root, Permutation *positions);
 
 #endif
