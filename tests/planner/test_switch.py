@@ -182,7 +182,7 @@ def test_a_join_to_a_stored_side_with_no_rows_ends_at_once(db, codes, albums):
 
 def test_a_trial_that_is_cut_short_shows_no_function_a_hidden_row(db, codes, albums):
     db.execute("""CREATE TABLE blocked AS
-                  SELECT id FROM items WHERE id % 1500 <> 7 ORDER BY id DESC;
+                  SELECT id FROM generate_series(30000, 0, -1) id WHERE id % 1500 <> 7;
                   CREATE FUNCTION peek(id int, blocked int) RETURNS bool STABLE LANGUAGE plpgsql
                   AS 'BEGIN ASSERT blocked IS NOT NULL OR id % 1500 = 7;
                             RETURN blocked IS NULL; END' COST 1;
