@@ -130,7 +130,7 @@ bool is_volatile(PlannerInfo *root, Node *node);
 extern const CustomPathMethods prefilter_path_methods;
 extern const CustomScanMethods prefilter_scan_methods;
 
-/* switch.c and switch_scan.c */
+/* switch_path.c and switch_scan.c */
 void add_switches(PlannerInfo *root, RelOptInfo *final_rel);
 extern const CustomScanMethods switch_scan_methods;
 

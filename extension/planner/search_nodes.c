@@ -21,7 +21,7 @@ static void find_limited_scans(SearchNodes *found, PlanState *node, bool is_inne
             find_limited_scans(found, ((AppendState *)node)->appendplans[i], is_inner);
 }
 
-/* Follows the way that switch.c took, and so meets no other scan of the same index. */
+/* Follows the way that switch_path.c took, and so meets no other scan of the same index. */
 void find_search_nodes(SearchNodes *found, PlanState *node) {
     if (IsA(node, IndexScanState)) {
         IndexScan *scan = (IndexScan *)node->plan;

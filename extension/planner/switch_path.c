@@ -1,5 +1,6 @@
 /*
- * switch.c: planning the node that leaves an ordered scan for the plain plan if it takes too long.
+ * switch_path.c: planning the node that leaves an ordered scan for the plain plan if it takes too
+ * long.
  *
  * It is added to the finished paths of a query. It changes their costs only where PostgreSQL had to
  * guess how many rows pass: hoping for many now risks little, and may gain much.
@@ -262,7 +263,7 @@ static Path *add_switch(PlannerInfo *root, Path *path, LimitAbove above, double 
     bool changed = false;
 
     check_stack_depth();
-    if (path->pathkeys != NIL && find_scans(path, &search))
+    if (path->pathkeys != NIL && find_scans(path, &search) && search.rel != NULL)
         return make_switch(root, path, &search, above, discount);
     if (IsA(path, GatherPath) || IsA(path, GatherMergePath) ||
         (IsA(path, SortPath) && !IsA(first_input(path), LimitPath) &&
