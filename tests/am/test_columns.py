@@ -25,14 +25,14 @@ def test_random_conditions_hold_through_inserts_merges_and_vacuum(db, subject):
     assert index_state(db, "items_idx").tail_rows > 0
     items.check_at_random(rng, 8)
 
-    db.execute("VACUUM items")  # here scann keeps its tree
+    db.execute("VACUUM items")
     assert index_state(db, "items_idx").segments <= 3
     db.execute("DELETE FROM items WHERE id % 13 = 0")
     db.execute("VACUUM items")
     assert index_state(db, "items_idx").dead_rows > 0
     items.check_at_random(rng, 6)
     db.execute("DELETE FROM items WHERE id % 4 > 0")
-    db.execute("VACUUM items")  # and here it reads the table again
+    db.execute("VACUUM items")
     assert index_state(db, "items_idx").dead_rows == 0
     items.check_at_random(rng, 4)
     verify(db, "items_idx")

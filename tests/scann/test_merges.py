@@ -28,7 +28,7 @@ def test_merge_assigns_only_the_new_rows_until_half_have_changed(db, metric, spr
     vectors, queries = make_data(TRAINED + 11_000, 80, spread)
     vectors[[5, TRAINED + 5]] = 0
     vectors[[6, TRAINED + 6]] *= 1e20
-    items = Embeddings(db, vectors, metric).load(stop=TRAINED).create_index()
+    items = Embeddings(db, vectors, metric).load(stop=TRAINED).create_index(columns=["id"])
     pairs_for_a_row = TRAINED / 64 * 1.1
 
     items.load(TRAINED, TRAINED + 4000)

@@ -44,8 +44,8 @@ class Embeddings:
         self.db.execute("ANALYZE items")
         return self
 
-    def create_index(self, options=""):
-        key = f"v {self.type}_{self.metric}_ops"
+    def create_index(self, options="", columns=()):
+        key = ", ".join([f"v {self.type}_{self.metric}_ops", *columns])
         self.db.execute(f"CREATE INDEX items_idx ON items USING scann ({key}) {options}")
         return self
 
