@@ -24,7 +24,7 @@
 /* A clause as `operand <test> argument`. */
 typedef struct Match {
     Expr *operand;
-    ColumnTest test; /* 0 if the clause does not match */
+    ColumnTest test; /* NO_TEST if the clause does not match */
     Expr *argument;
     Oid collation;
 } Match;
@@ -48,7 +48,7 @@ static FilterColumn describe(const Candidate *candidate) {
     return column;
 }
 
-/* The test that an operator makes of the column's values, its left side, or 0. */
+/* The test that an operator makes of the column's values, its left side. */
 static ColumnTest comparison_test(const FilterColumn *column, Oid operator, Oid argument_type) {
     Oid family = column->type->btree_opf;
     int strategy = get_op_opfamily_strategy(operator, family);
@@ -56,7 +56,7 @@ static ColumnTest comparison_test(const FilterColumn *column, Oid operator, Oid 
 
     if (strategy == InvalidStrategy &&
         get_op_opfamily_strategy(get_negator(operator), family) != BTEqualStrategyNumber)
-        return 0;
+        return NO_TEST;
 
     /* A cast such as citext's to text changes no bytes, but it changes the order. */
     op_input_types(operator, &left, &right);
@@ -64,14 +64,15 @@ static ColumnTest comparison_test(const FilterColumn *column, Oid operator, Oid 
         right != lookup_type_cache(getBaseType(argument_type), TYPECACHE_BTREE_OPFAMILY)
                      ->btree_opintype ||
         !OidIsValid(comparison_with(column, argument_type)))
-        return 0;
+        return NO_TEST;
     return strategy == InvalidStrategy ? TEST_UNEQUAL : (ColumnTest)strategy;
 }
 
 static Match match_operator(const Candidate *candidate, const OpExpr *clause) {
     Match match = {.collation = clause->inputcollid};
 
-    for (int side = 0; side < 2 && list_length(clause->args) == 2 && match.test == 0; side++) {
+    for (int side = 0; side < 2 && list_length(clause->args) == 2 && match.test == NO_TEST;
+         side++) {
         FilterColumn column;
         Oid operator;
 
@@ -161,7 +162,7 @@ static IndexClause *match_column(const Candidate *candidate, RestrictInfo *origi
     IndexClause *clause;
     Oid operator;
 
-    if (match.test == 0 || !has_usable_collation(candidate, &match) ||
+    if (match.test == NO_TEST || !has_usable_collation(candidate, &match) ||
         !is_fixed_in_scan(candidate, (Node *)match.argument))
         return NULL;
     operator = get_opfamily_member(candidate->index->opfamily[candidate->place], ANYELEMENTOID,

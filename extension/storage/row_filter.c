@@ -261,12 +261,9 @@ static double marking_ns(const RowFilter *filter, uint32 count) {
 }
 
 static void make_bitmap(RowFilter *filter) {
-    if (filter->part->segment == NULL) {
-        row_filter_list(filter, &filter->count);
-        bitmap_from_list(filter);
-    } else if (filter->list != NULL && marking_ns(filter, filter->count) < bitmap_ns(filter)) {
-        bitmap_from_list(filter);
-    } else if (prefers_list(filter, marking_ns(filter, row_filter_most_rows(filter)), 0)) {
+    if (filter->part->segment == NULL ||
+        (filter->list != NULL && marking_ns(filter, filter->count) < bitmap_ns(filter)) ||
+        prefers_list(filter, marking_ns(filter, row_filter_most_rows(filter)), 0)) {
         row_filter_list(filter, &filter->count);
         bitmap_from_list(filter);
     } else {

@@ -8,10 +8,10 @@ from psycopg import errors
 
 from tests.support.columns import COLUMNS, Catalog
 from tests.support.queries import by_forced_index, index_state, last_scan, settings, value, verify
-from tests.support.subjects import MIH_BIGINT, MIH_JACCARD, RBV, SCANN_L2, for_subjects
+from tests.support.subjects import MIH_BIGINT, MIH_BYTEA, MIH_JACCARD, RBV, SCANN_L2, for_subjects
 
 
-@for_subjects([MIH_BIGINT, MIH_JACCARD, RBV, SCANN_L2])
+@for_subjects([MIH_BIGINT, MIH_BYTEA, MIH_JACCARD, RBV, SCANN_L2])
 def test_random_conditions_hold_through_inserts_merges_and_vacuum(db, subject):
     rng = np.random.default_rng(len(subject.name))
     items = Catalog(db, subject, 11_000).load(stop=9000)

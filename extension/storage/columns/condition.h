@@ -9,6 +9,7 @@
 #include "access/stratnum.h"
 
 typedef enum ColumnTest {
+    NO_TEST,
     TEST_LESS = BTLessStrategyNumber,
     TEST_AT_MOST = BTLessEqualStrategyNumber,
     TEST_EQUAL = BTEqualStrategyNumber,
