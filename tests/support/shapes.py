@@ -116,7 +116,8 @@ RADIUS_CONDITIONS = [
     "SELECT id FROM items WHERE 1 - ({d}) > {number}",
     "SELECT id FROM items WHERE {never} AND {d} <= 1 / {zero}",
     "SELECT n, id FROM {probes} LEFT JOIN items ON n % 2 = 1 AND {p_d} <= 0.5 / (n % 2)",
-    "SELECT id FROM items WHERE {d} <= {radius} AND random() * 2 < 1",
+    # No ids: after a heap-only update, a bitmap scan meets a page's rows in another order.
+    "SELECT count(*), random() FROM items WHERE {d} <= {radius} AND random() * 2 < 1",
     "SELECT id FROM items WHERE random() < 0.5 AND {d} <= {radius}",
 ]
 INTEGER_CONDITIONS = [
