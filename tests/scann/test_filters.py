@@ -81,3 +81,16 @@ def test_a_long_limit_gets_every_row_of_a_tenant_after_a_merge_too(db):
         by_forced_index(db, items.nearest(vectors[2], where="WHERE tenant = 2"))
         assert last_scan(db).scanned == 0
         assert last_scan(db).rechecked < 600
+
+
+def test_a_radius_that_just_reaches_many_equal_rows_loses_none(db):
+    vectors = clustered_vectors(np.random.default_rng(1), 6000, 40)
+    vectors[2::6] = vectors[2]
+    items = Embeddings(db, vectors, "l2").load(tenants=np.arange(len(vectors)) % 5 // 4)
+    index_with(db, items, "tenant")
+    for query, radius in ((vectors[2], 0), (vectors[2], 0.001), (vectors[2] + 0.01, 0.06325)):
+        for among in ("", "AND tenant = 0"):
+            where = f"WHERE {items.distance(query)} <= {radius} {among}"
+            assert len(by_forced_index(db, items.nearest(query, "LIMIT 300", where))) == 300
+    by_forced_index(db, items.nearest(vectors[2]))
+    assert last_scan(db).rechecked < 100

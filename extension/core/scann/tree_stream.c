@@ -356,12 +356,18 @@ static void list_queued_rows(TreeStream *stream) {
                      stream->has_rule ? &stream->chunks.items[queue->popped_chunks[i]] : NULL);
 }
 
-/* Of rows that are equal, an approximate search needs no more than it wants in all. */
+/*
+ * Of rows that are equal, an approximate search needs no more than it wants in all. But if those
+ * leave the horizon at the radius, no later round will come for the others.
+ */
 static bool list_bare_rows(TreeStream *stream, uint64_t rows_wanted, bool equal_only) {
+    bool is_last_round = stream->scan.horizon >= stream->scan.radius;
+
     for (BareRows *bare = stream->bare; bare < stream->bare + stream->bare_count; bare++) {
         uint32_t due = UINT32_MAX;
 
-        if (bare->are_equal && stream->miss_rate > 0)
+        if (bare->are_equal && stream->miss_rate > 0 &&
+            !(is_last_round && bare->given >= rows_wanted))
             due = (uint32_t)LESSER(due, rows_wanted);
         if (bare->rows.count > 0 && bare->given < due &&
             bare->least_score <= stream->scan.horizon && (bare->are_equal || !equal_only)) {
