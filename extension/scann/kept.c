@@ -191,8 +191,18 @@ static uint32 pass_slots(const KeptRows *kept, uint32 leaf, Placement *placement
     return count;
 }
 
+/* The runs must cover the rows in turn, or the new numbers would leave their arrays. */
+static Run next_run(const KeptRows *kept, Run rows, uint32 *covered, bool is_last) {
+    uint32 left = kept->segment->info.rows - *covered;
+
+    if (rows.first != *covered || (is_last ? rows.count != left : rows.count > left))
+        report_damage(kept->segment->index, "The leaves do not hold each row once.");
+    *covered += rows.count;
+    return rows;
+}
+
 KeptRows *load_kept_tree(const Segment *base, Draft *draft) {
-    uint32 leaves = contents_of(base).model->counts[LEAVES];
+    uint32 leaves = contents_of(base).model->counts[LEAVES], covered = 0;
     KeptRows *kept = palloc(sizeof(KeptRows));
 
     *kept = (KeptRows){base,
@@ -206,12 +216,12 @@ KeptRows *load_kept_tree(const Segment *base, Draft *draft) {
     for (uint32 number = 0; number < leaves; number++) {
         TreeNode *leaf = draft_node(draft, LEAVES, number);
 
-        kept->rows[number] = leaf->rows;
+        kept->rows[number] = next_run(kept, leaf->rows, &covered, false);
         kept->slots[number] = leaf->children;
         leaf->rows.count = kept_among(kept, leaf->rows);
         leaf->children.count = pass_slots(kept, number, NULL, NULL);
     }
-    kept->rows[leaves] = draft->model->undefined;
+    kept->rows[leaves] = next_run(kept, draft->model->undefined, &covered, true);
     draft->model->undefined.count = kept_among(kept, draft->model->undefined);
     draft->model->history.added_rows += draft->header->plan.rows;
     return kept;

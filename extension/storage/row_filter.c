@@ -125,6 +125,15 @@ static uint32 narrow_list(const Term *term, uint32 *rows, uint32 count) {
     return kept;
 }
 
+/* Methods rely on it to stay within their own arrays. */
+static bool is_ascending(const uint32 *rows, uint32 count) {
+    uint32 falls = 0;
+
+    for (size_t i = 1; i < count; i++)
+        falls |= rows[i] <= rows[i - 1];
+    return !falls;
+}
+
 static void list_from_terms(RowFilter *filter) {
     const Term *first = linitial(filter->terms);
     uint32 *rows = new_list(first->listed), count = 0;
@@ -136,6 +145,8 @@ static void list_from_terms(RowFilter *filter) {
     }
     if (count > 1 && !is_one_list(first))
         count = sort_rows(&rows, count, filter->part->rows);
+    else if (!is_ascending(rows, count))
+        report_broken_column(&first->stored);
     for_each_from (cell, filter->terms, 1) {
         if (count > 0)
             count = narrow_list(lfirst(cell), rows, count);

@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from psycopg import errors
 
-from tests.support.queries import value, verify
+from tests.support.queries import by_forced_index, value, verify
 from tests.support.shapes import BY_INDEX, BY_SEQSCAN, assert_ranking, results_of
 from tests.support.soak import long_form
 from tests.support.subjects import SOME_WITH_COLUMNS, for_subjects
@@ -16,6 +17,11 @@ VERSION_OFFSET = 68
 DAMAGE_ERRORS = (errors.IndexCorrupted, errors.DataCorrupted)
 
 for_each_method = for_subjects(SOME_WITH_COLUMNS)
+
+
+def evict(db):
+    while value(db, "SELECT buffers_skipped FROM pg_buffercache_evict_relation('items_idx')"):
+        pass
 
 
 class Patient:
@@ -36,20 +42,15 @@ class Patient:
         db.execute("VACUUM (INDEX_CLEANUP on) items")
         writer.commit(db, lambda: writer.insert(db, 700))
         self.path = self.server.data_folder / value(db, "SELECT pg_relation_filepath('items_idx')")
-        self._evict()
+        evict(db)
         self.sound = self.path.read_bytes()
         self.used = [block for block in range(len(self.sound) // PAGE) if any(self.page(block))]
-
-    def _evict(self):
-        skipped = "SELECT buffers_skipped FROM pg_buffercache_evict_relation('items_idx')"
-        while value(self.db, skipped):
-            pass
 
     def page(self, block):
         return self.sound[block * PAGE : (block + 1) * PAGE]
 
     def store(self, content):
-        self._evict()
+        evict(self.db)
         self.path.write_bytes(content)
 
     def harm(self, how, block):
@@ -132,3 +133,18 @@ def test_verify_finds_lost_writes_and_an_unknown_format_is_named(start_server, s
     patient.store(sound[:VERSION_OFFSET] + b"\x63\x00\x00\x63" + sound[VERSION_OFFSET + 4 :])
     with pytest.raises(errors.FeatureNotSupported, match=r"(?s)unknown format version.*REINDEX"):
         patient.workload.rows_by_index(db)
+
+
+def test_a_filter_columns_list_out_of_order_is_reported(start_server):
+    server = start_server(ignore_checksum_failure=True)
+    db = server.session()
+    db.execute("""CREATE EXTENSION pg_buffercache;
+                  CREATE TABLE items AS SELECT ARRAY[n, 1]::vector(2) AS v, 1 AS tenant
+                  FROM generate_series(1, 50) n;
+                  CREATE INDEX items_idx ON items USING scann (v vector_l2_ops, tenant)""")
+    path = server.data_folder / value(db, "SELECT pg_relation_filepath('items_idx')")
+    evict(db)
+    rows = np.arange(50, dtype=np.uint32)
+    path.write_bytes(path.read_bytes().replace(rows.tobytes(), rows[::-1].tobytes()))
+    with pytest.raises(errors.IndexCorrupted, match="filter column"):
+        by_forced_index(db, "SELECT v FROM items WHERE tenant = 1 ORDER BY v <-> '[0,0]'")
