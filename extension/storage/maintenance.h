@@ -26,7 +26,8 @@ typedef struct Maintenance {
     bool may_give_up; /* a seal or merge is an attempt, and its failure no error */
     Pacer pacer;      /* of those attempts */
     bool gave_up;
-    uint64 most_bytes; /* of a merge: half of the last that failed */
+    uint64 most_bytes;  /* of a merge: half of the last that failed */
+    uint32 value_bytes; /* of a recent row's filter columns, if an insert has measured that */
 } Maintenance;
 
 /* Without `wait`, may settle for the tail lock alone, and returns false if that is taken too. */

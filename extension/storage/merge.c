@@ -10,6 +10,7 @@
 #include "core/common/host.h"
 #include "core/common/random.h"
 #include "storage/attempt.h"
+#include "storage/columns/build.h"
 #include "storage/columns/read.h"
 #include "storage/disk.h"
 #include "storage/policy.h"
@@ -191,14 +192,18 @@ void copy_segments(Maintenance *job, const View *view, const bool *chosen, FreeS
 }
 
 static MergeScope scope_of(const Maintenance *job, const Meta *meta) {
-    return (MergeScope){meta, job->format, job->fence, PG_UINT64_MAX};
+    return (MergeScope){meta, job->format, job->fence, PG_UINT64_MAX, job->value_bytes};
 }
 
 /* The spool holds whole entries, and a method's sorts about as much as its segment. */
-static double temporary_ratio(const Maintenance *job, const Merge *merge) {
-    double entries = (double)merge->rows * tail_row_bytes(job->format, merge->width);
+static double temporary_ratio(const View *view, const Merge *merge) {
+    double entries = (double)merge->rows * tail_row_bytes(view->format, merge->width);
+    double bytes = (double)Max(merge->bytes, 1), columns = 0;
 
-    return Max(entries / (double)Max(merge->bytes, 1), 1);
+    for (uint32 i = 0; i < view->meta.segment_count; i++)
+        if (merge->chosen[i])
+            columns += column_sort_bytes(view->parts[i].segment);
+    return (Max(entries, bytes) + columns) / bytes;
 }
 
 /* Tries the policy's merge, or a smaller one if vacuum has no room. Returns false if there is none.
@@ -215,7 +220,7 @@ static bool merge_once(Maintenance *job, MergePolicy policy, const Meta *anchors
         return false;
     space = maintenance_space(job);
     if (job->is_vacuum) {
-        uint64 room = disk_room(job, space, temporary_ratio(job, &merge));
+        uint64 room = disk_room(job, space, temporary_ratio(view, &merge));
 
         space_limit(space, room / BLCKSZ); /* a segment may be far larger than its inputs */
         scope.most_bytes = Min(job->most_bytes, room);
@@ -299,6 +304,20 @@ static bool seal_and_merge(Maintenance *job, const View *view) {
     return count_large_segments(&scope) > large;
 }
 
+/* What filter columns add to a row of the tail, on average. */
+static uint32 mean_value_bytes(const View *view) {
+    uint64 bytes = 0, rows = 0;
+
+    for (int i = (int)view->meta.segment_count; i < view->part_count; i++) {
+        const Part *part = &view->parts[i];
+
+        rows += part->rows;
+        if (part->tail->values != NULL)
+            bytes += tail_values_start(part->tail, part->rows);
+    }
+    return (uint32)(bytes / Max(rows, 1));
+}
+
 void merge_after_insert(Relation index, Relation heap, const SegmentFormat *format) {
     Maintenance job;
     Meta meta;
@@ -309,6 +328,7 @@ void merge_after_insert(Relation index, Relation heap, const SegmentFormat *form
     if (tail_is_full(&meta.tail, format)) {
         const View *view = maintenance_view(&job);
 
+        job.value_bytes = mean_value_bytes(view);
         job.pacer = pacer_for_timeout();
         job.may_give_up = job.pacer != NULL;
         if (view->part_count > INSERT_SEGMENT_LIMIT || seal_and_merge(&job, view))

@@ -42,8 +42,9 @@ static uint64 live_bytes(const SegmentInfo *segment) {
 }
 
 static uint64 rows_in_tails(const MergeScope *scope, uint32 width, int tails) {
-    return (uint64)tails *
-           DIVIDE_UP(scope->format->tail_bytes, tail_row_bytes(scope->format, width));
+    uint64 row_bytes = (uint64)tail_row_bytes(scope->format, width) + scope->value_bytes;
+
+    return tails * DIVIDE_UP(scope->format->tail_bytes, row_bytes);
 }
 
 static int compare_sizes(const void *a, const void *b) {

@@ -15,6 +15,7 @@ typedef struct MergeScope {
     const SegmentFormat *format;
     uint32 fence;        /* so many of the oldest segments are left alone */
     uint64 most_bytes;   /* of the new segment */
+    uint32 value_bytes;  /* that a row's filter columns add to its entry in the tail */
     const Meta *anchors; /* if set, a merge must be built around one of these */
 } MergeScope;
 

@@ -94,6 +94,23 @@ def test_index_grows_by_small_merges_and_one_vacuum_leaves_one_segment(items):
     assert grown <= 2 * index_pages(items.db)
 
 
+def test_long_values_in_a_filter_column_count_towards_a_segments_size(connect_faulty):
+    db = connect_faulty()
+    faults.install(db)
+    db.execute(
+        "CREATE TABLE items (key bigint, path text); CREATE INDEX ON items USING mih (key, path)"
+    )
+    tails, tail_rows = 37, 64
+    insert = f"""INSERT INTO items SELECT n, repeat(md5(random()::text), 32)
+                 FROM generate_series(1, {tail_rows}) n"""
+    rewritten = [
+        faults.count_events(db, Event.REWRITTEN_ROW, partial(db.execute, insert)) / tail_rows
+        for _ in range(tails)
+    ]
+    assert 4 < max(rewritten) <= 1 + 20
+    assert sum(rewritten) <= 3 * tails
+
+
 @for_mih
 def test_insert_merges_no_large_segment_until_the_metapage_fills_and_then_few(items):
     items.db.execute("DROP INDEX items_idx")

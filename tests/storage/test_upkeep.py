@@ -145,6 +145,26 @@ def test_merge_that_outgrows_its_inputs_stops_short_of_a_full_disk(table):
     table.assert_sound()
 
 
+def test_vacuum_leaves_room_for_sorting_filter_columns(connect_faulty):
+    """The segment holds the long value once, but the sorts take 2 kB for each row that has it."""
+    db = connect_faulty()
+    faults.install(db)
+    db.execute("""CREATE TABLE items WITH (autovacuum_enabled = off) AS
+                  SELECT n::bigint,
+                         CASE WHEN n % 10 = 0 THEN n::text ELSE repeat('x', 1000) END AS path
+                  FROM generate_series(1, 8000) n;
+                  CREATE INDEX items_idx ON items USING mih (n, path);
+                  DELETE FROM items WHERE n % 3 = 0;
+                  SET maintenance_work_mem = '1MB'""")
+    db.execute("SELECT fault_limit_disk(1000, false)")
+    (warning,) = notices_of(db, VACUUM)
+    assert "lacks the disk space" in warning
+
+    db.execute("SELECT fault_limit_disk(3000, false); SET temp_file_limit = '14MB'")
+    assert notices_of(db, VACUUM) == []
+    assert index_state(db, "items_idx").dead_rows == 0
+
+
 @for_subjects([RBV])
 def test_vacuum_finishes_on_a_full_disk_if_the_tail_has_no_dead_row(table):
     db = table.start(5000)

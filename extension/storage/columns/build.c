@@ -8,6 +8,9 @@
 #include "storage/columns/keyed_sort.h"
 #include "storage/columns/write.h"
 
+/* What a sort adds to each of its records in a temporary file. */
+#define RECORD_BYTES 24
+
 struct ColumnBuild {
     const FilterColumns *columns;
     uint32 entry_bytes;
@@ -143,4 +146,26 @@ void column_build_end(ColumnBuild *build) {
     keyed_sort_end(build->values);
     keyed_sort_end(build->numbers);
     pfree(build);
+}
+
+/*
+ * A segment has each value once, but two sorts at a time hold it for every row that has it. The one
+ * that reads the segment holds the dead rows too.
+ */
+double column_sort_bytes(const Segment *segment) {
+    const SegmentInfo *info = &segment->info;
+    const FilterColumns *columns = filter_columns_of(segment->index);
+    double live = info->rows - info->dead, bytes = 0, entry_bytes = 0;
+
+    if (columns->count == 0)
+        return 0;
+    for (int i = 0; i < columns->count; i++) {
+        StoredColumn stored = stored_column(segment, columns, i);
+        double values = mean_listed_value_bytes(&stored) * (1 + live / info->rows);
+
+        entry_bytes = stored.root->entries.item_bytes;
+        bytes += (double)stored.root->lists.count * (RECORD_BYTES + entry_bytes + values);
+    }
+    return bytes + live * ((entry_bytes > 0 ? 3 : 2) * RECORD_BYTES + entry_bytes +
+                           (double)columns->count * sizeof(int32));
 }

@@ -6,6 +6,7 @@
 
 #include "storage/columns/values.h"
 #include "storage/format.h"
+#include "storage/segment.h"
 
 typedef struct ColumnBuild ColumnBuild;
 
@@ -25,5 +26,8 @@ void column_build_write(ColumnBuild *build, const SegmentBuild *segment,
                         const SketchFormat *sketch);
 
 void column_build_end(ColumnBuild *build);
+
+/* About how much a merge's sorts hold for the filter columns of this segment. */
+double column_sort_bytes(const Segment *segment);
 
 #endif

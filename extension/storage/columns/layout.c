@@ -5,6 +5,8 @@
 
 #include "utils/memutils.h"
 
+#define SAMPLED_VALUES 128
+
 void report_broken_column(const StoredColumn *stored) {
     report_damage(stored->segment->index, "A filter column's arrays do not agree.");
 }
@@ -109,4 +111,36 @@ Bytes read_value(const StoredColumn *stored, uint32 ordinal, StringInfo buffer) 
         (size < VARHDRSZ || !VARATT_IS_4B_U(buffer->data) || VARSIZE(buffer->data) != size))
         report_broken_column(stored);
     return (Bytes){buffer->data, (uint32)size};
+}
+
+static uint32 ordinal_at(const StoredColumn *stored, uint64 position) {
+    uint32 low = 0, high = stored->root->value_count;
+
+    while (low < high) {
+        uint32 middle = low + (high - low) / 2;
+
+        if (lists_of(stored, middle, middle + 1).end <= position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+double mean_listed_value_bytes(const StoredColumn *stored) {
+    const ColumnRoot *root = stored->root;
+    uint64 bytes = 0;
+
+    if (stored->column->type->typlen > 0)
+        return stored->column->type->typlen;
+    for (uint64 i = 0; i < SAMPLED_VALUES; i++) {
+        uint32 ordinal = ordinal_at(stored, root->lists.count * (2 * i + 1) / SAMPLED_VALUES / 2);
+        Extent value = {0};
+
+        if (ordinal < root->value_count)
+            value =
+                read_extent(stored, &root->value_starts, ordinal, ordinal + 1, root->values.count);
+        bytes += value.end - value.start;
+    }
+    return (double)bytes / SAMPLED_VALUES;
 }

@@ -84,6 +84,9 @@ void read_lists(const StoredColumn *stored, Extent piece, uint32 *rows);
 /* The image of a value of the dictionary, in `buffer`. */
 Bytes read_value(const StoredColumn *stored, uint32 ordinal, StringInfo buffer);
 
+/* The size of a value, on average over a sample of the lists. */
+double mean_listed_value_bytes(const StoredColumn *stored);
+
 pg_attribute_cold __attribute__((noreturn)) void report_broken_column(const StoredColumn *stored);
 
 #endif
