@@ -203,6 +203,28 @@ def test_a_filtered_search_prefers_the_index_to_a_b_tree(db, subject):
         assert sieve_scans(db, items.nearest(condition)), condition
 
 
+@pytest.mark.parametrize(
+    ("zone", "column_type", "step", "skipped"),
+    [
+        ("Europe/Berlin", "timestamp", "1 min", "2024-03-31 02:30"),
+        ("Pacific/Apia", "date", "1 day", "2011-12-30"),
+    ],
+)
+def test_times_that_a_zone_skips_compare_as_in_a_sequential_scan(
+    db, zone, column_type, step, skipped
+):
+    db.execute(f"""
+        SET timezone = '{zone}';
+        CREATE TABLE t AS SELECT n::bigint AS code, (timestamp '{skipped}' + n * interval '{step}')::{column_type} AS at
+        FROM generate_series(-200, 200) n;
+        CREATE INDEX ON t USING mih (code, at)""")
+    for operator in ("<", "<=", "=", ">=", ">"):
+        query = (
+            f"SELECT code FROM t WHERE code <~> 0 <= 64 AND at {operator} timestamptz '{skipped}'"
+        )
+        assert assert_same_rows(db, query, run=by_forced_index)
+
+
 def test_varbit_keeps_its_default_operator_class(db):
     db.execute("""
         CREATE TABLE t AS SELECT n AS id, n::bit(16)::varbit AS code FROM generate_series(1, 99) n;

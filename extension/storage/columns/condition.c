@@ -4,6 +4,7 @@
 #include "storage/columns/condition.h"
 
 #include "access/nbtree.h"
+#include "catalog/pg_type_d.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -12,6 +13,12 @@ Oid comparison_with(const FilterColumn *column, Oid type) {
     const TypeCacheEntry *other = lookup_type_cache(getBaseType(type), TYPECACHE_BTREE_OPFAMILY);
 
     if (other->btree_opf != own->btree_opf)
+        return InvalidOid;
+
+    /* A time that a zone skips counts as a later one: out of order, or equal to the next date. */
+    if (other->btree_opintype == TIMESTAMPTZOID &&
+        (own->btree_opintype == TIMESTAMPOID ||
+         (own->btree_opintype == DATEOID && column->is_array)))
         return InvalidOid;
     return get_opfamily_proc(own->btree_opf, own->btree_opintype, other->btree_opintype,
                              BTORDER_PROC);

@@ -11,18 +11,38 @@ typedef struct Lookup {
     StringInfo buffer;
 } Lookup;
 
-/* The ordinal of an argument, or an empty range where it would be. It is not before `low`. */
+static int compare_ordinal(const Lookup *lookup, uint32 ordinal, int which) {
+    const StoredColumn *stored = &lookup->stored;
+    Datum value = image_value(stored->column, read_value(stored, ordinal, lookup->buffer).data);
+
+    return compare_with_argument(lookup->condition, value, which);
+}
+
+/* Where a time zone has skipped a day, two dates equal one timestamptz. */
+static OrdinalRange equal_ordinals(const Lookup *lookup, int which, uint32 found) {
+    const StoredColumn *stored = &lookup->stored;
+    OrdinalRange equal = {found, found + 1};
+
+    if (lookup->condition->compare == &stored->column->type->cmp_proc_finfo)
+        return equal;
+    while (equal.first > 0 && compare_ordinal(lookup, equal.first - 1, which) == 0)
+        equal.first--;
+    while (equal.end < stored->root->value_count && compare_ordinal(lookup, equal.end, which) == 0)
+        equal.end++;
+    return equal;
+}
+
+/* The ordinals of an argument, or an empty range where it would be. It is not before `low`. */
 static OrdinalRange find_argument(const Lookup *lookup, int which, uint32 low) {
     const StoredColumn *stored = &lookup->stored;
     uint32 high = stored->root->value_count;
 
     while (low < high) {
         uint32 middle = low + (high - low) / 2;
-        Datum value = image_value(stored->column, read_value(stored, middle, lookup->buffer).data);
-        int order = compare_with_argument(lookup->condition, value, which);
+        int order = compare_ordinal(lookup, middle, which);
 
         if (order == 0)
-            return (OrdinalRange){middle, middle + 1};
+            return equal_ordinals(lookup, which, middle);
         if (order < 0)
             low = middle + 1;
         else
