@@ -189,6 +189,14 @@ static bool is_behind_barrier(const PlannerInfo *root, const RelOptInfo *rel) {
            (rel->parent != NULL && is_behind_barrier(root, rel->parent));
 }
 
+/* PostgreSQL tries min() and max() as ORDER BY … LIMIT 1, but their answers must be exact. */
+static bool stands_for_aggregate(const PlannerInfo *root) {
+    const TargetEntry *first = root->processed_tlist ? linitial(root->processed_tlist) : NULL;
+
+    return root->parent_root != NULL && root->parent_root->parse->hasAggs && first != NULL &&
+           first->resname != NULL && strcmp(first->resname, "agg_target") == 0;
+}
+
 void limit_union_branch(PlannerInfo *root, RelOptInfo *branch) {
     List *order = limited_order(root);
     DistanceSearch search = {root, order != NIL ? indexed_distances(branch->subroot) : NIL};
@@ -198,6 +206,7 @@ void limit_union_branch(PlannerInfo *root, RelOptInfo *branch) {
     if (search.functions == NIL || !bms_equal(branch->top_parent_relids, root->all_query_rels) ||
         root->parse->rowMarks != NIL || root->parse->hasTargetSRFs ||
         root->placeholder_list != NIL || is_behind_barrier(root, branch) ||
+        stands_for_aggregate(root) ||
         !mentions_distance(in_branch(root, branch, member_of(linitial(order))->em_expr), &search))
         return;
     if ((count = rows_needed(root)) != NULL &&

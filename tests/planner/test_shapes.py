@@ -310,6 +310,12 @@ def test_filtered_union_gives_the_rows_of_a_sort(db, odd_items):
     assert [node["Node Type"] for node in plan].count("Limit") == 1
 
 
+def test_minimum_over_a_filtered_union_is_exact(db, items):
+    query = """SELECT min(v <=> (SELECT v FROM probes))
+               FROM (SELECT v FROM items UNION ALL SELECT v FROM items WHERE id % 2 < 1) u"""
+    assert not any("approximate" in scan.get("Index Cond", "") for scan in sieve_scans(db, query))
+
+
 def test_threshold_far_down_the_list_cuts_it_just_there(db, items):
     """So many rows are read that the search tests the filter itself, ahead of their turn."""
     restrict_rows(db, "items")
