@@ -27,12 +27,13 @@ static bool is_heap_scan(const Path *path) {
 }
 
 /*
- * The id is a TID and the number of the scan that read it, since a UNION ALL may read a table
- * twice. Above an Append, `tableoid` only stands for that number.
+ * The id is a TID and its `tableoid`. A UNION ALL may read a table twice, so its scans give their
+ * number instead, for which `tableoid` stands above them. No query can name that column of a union.
  */
-static PathTarget *target_with_id(PlannerInfo *root, PathTarget *target, const RelOptInfo *rel) {
+static PathTarget *target_with_id(PlannerInfo *root, PathTarget *target, RelOptInfo *rel) {
     int scan = (int)rel->relid;
-    Node *number = root->simple_rte_array[scan]->inh
+    const RangeTblEntry *top = root->simple_rte_array[top_table(rel)->relid];
+    Node *number = root->simple_rte_array[scan]->inh || (top->inh && top->rtekind == RTE_RELATION)
                        ? (Node *)makeVar(scan, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0)
                        : (Node *)makeConst(OIDOID, -1, InvalidOid, sizeof(Oid),
                                            ObjectIdGetDatum(scan), false, true);

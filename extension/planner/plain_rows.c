@@ -7,6 +7,7 @@
  */
 #include "planner/switch.h"
 
+#include "executor/execPartition.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
@@ -50,8 +51,46 @@ static Plan *with_ties_broken_later(Plan *plan, int sort_keys) {
     return &top->sort.plan;
 }
 
+/*
+ * In PostgreSQL 18 all nodes made of one Append share its pruning state, and each would renumber
+ * the partitions in it again. Gives the states that are hidden from them.
+ */
+static List *pause_pruning(const EState *estate) {
+    List *paused = NIL;
+
+#if PG_VERSION_NUM >= 180000
+    foreach_ptr (PartitionPruneState, pruning, estate->es_part_prune_states) {
+        if (pruning->do_exec_prune)
+            paused = lappend(paused, pruning);
+        pruning->do_exec_prune = false;
+    }
+#endif
+    return paused;
+}
+
+/* ExecInitNode takes it that the query has not begun to run, and that it sees each plan once. */
+static PlanState *init_while_running(const PlainRows *rows, Plan *plan) {
+    EState *estate = rows->node->ss.ps.state;
+    bool is_first = rows->full.plan == NULL && rows->tried.plan == NULL;
+    List *paused = is_first ? NIL : pause_pruning(estate), *pending = NIL;
+    PlanState *node;
+
+    /* A subquery's InitPlans would be marked to run again, and would go on from their last row. */
+    for (int i = 0; i < list_length(estate->es_plannedstmt->paramExecTypes); i++)
+        pending = lappend(pending, estate->es_param_exec_vals[i].execPlan);
+    node = ExecInitNode(plan, estate, rows->flags);
+    for (int i = 0; i < list_length(pending); i++)
+        estate->es_param_exec_vals[i].execPlan = list_nth(pending, i);
+    foreach_ptr (PartitionPruneState, pruning, paused)
+        pruning->do_exec_prune = true;
+
+    /* A CTE may still hold the rows of an earlier rescan, if the ordered plan has not read it. */
+    UpdateChangedParamSet(node, plan->allParam);
+    return node;
+}
+
 static void init_nodes(PlainRows *rows, PlainRun *run, Plan *plan, int64 bound) {
-    *run = (PlainRun){ExecInitNode(plan, rows->node->ss.ps.state, rows->flags), bound};
+    *run = (PlainRun){init_while_running(rows, plan), bound};
     rows->node->custom_ps = lappend(rows->node->custom_ps, run->plan);
     guard_runtime_keys(run->plan);
     ExecSetTupleBound(bound, run->plan);

@@ -40,6 +40,8 @@ void find_search_nodes(SearchNodes *found, PlanState *node) {
         find_search_nodes(found, linitial(((CustomScanState *)node)->custom_ps));
     } else if (IsA(node, NestLoopState) || IsA(node, ResultState) || IsA(node, MaterialState) ||
                IsA(node, IncrementalSortState)) {
+        int joined_above = list_length(found->joined);
+
         if (IsA(node, NestLoopState) && drops_unmatched_rows((Join *)node->plan) &&
             ((NestLoop *)node->plan)->nestParams == NIL && IsA(innerPlanState(node), MaterialState))
             found->joined = lappend(found->joined, innerPlanState(node));
@@ -47,6 +49,10 @@ void find_search_nodes(SearchNodes *found, PlanState *node) {
             find_search_nodes(found, outerPlanState(node));
         if (found->scans == NIL && innerPlanState(node) != NULL)
             find_search_nodes(found, innerPlanState(node));
+
+        /* This only supplies the center, and an anti join in it may well need an empty side. */
+        if (found->scans == NIL)
+            found->joined = list_truncate(found->joined, joined_above);
     }
 }
 

@@ -61,6 +61,15 @@ def albums(db, codes):
                   CREATE INDEX by_tenant ON items (tenant); ANALYZE""")
 
 
+@pytest.fixture
+def parts(db, codes):
+    db.execute("CREATE TABLE parts (LIKE items) PARTITION BY RANGE (id)")
+    for number in range(4):
+        bounds = f"FROM ({5000 * number}) TO ({5000 * (number + 1)})"
+        db.execute(f"CREATE TABLE parts_{number} PARTITION OF parts FOR VALUES {bounds}")
+    db.execute("INSERT INTO parts TABLE items; CREATE INDEX ON parts USING mih (key); ANALYZE")
+
+
 @for_subjects(ONE_FOR_EACH_METHOD)
 def test_a_filter_that_few_rows_pass_costs_a_small_part_of_the_index(db, subject):
     items = Items(db, subject, rows=ROWS).load()
@@ -198,6 +207,8 @@ def test_subqueries_and_unions_run_in_both_plans(db, codes, albums):
     for source in [
         f"items JOIN ({rare} GROUP BY 1 OFFSET 0) a USING (tenant)",
         f"items JOIN (WITH r AS MATERIALIZED ({rare}) TABLE r OFFSET 0) a USING (tenant)",
+        f"items JOIN ({rare} AND EXISTS (TABLE albums LIMIT 1) OFFSET 0) a USING (tenant)",
+        f"items JOIN ({rare} AND (SELECT true) OFFSET 0) a USING (tenant)",
         f"items WHERE tenant IN ({rare}) OR id < (SELECT min(number) FROM albums)",
         "(TABLE items UNION ALL TABLE items) u WHERE id % 1000 < 1",
     ]:
@@ -235,18 +246,43 @@ def test_further_sort_keys_hold_across_the_switch(db, codes):
     assert by_switching(db, query) == by_seqscan(db, query)
 
 
-def test_partitions_share_one_budget(db, codes):
-    db.execute("CREATE TABLE parts (LIKE items) PARTITION BY RANGE (id)")
-    for number in range(4):
-        bounds = f"FROM ({5000 * number}) TO ({5000 * (number + 1)})"
-        db.execute(f"CREATE TABLE parts_{number} PARTITION OF parts FOR VALUES {bounds}")
-    db.execute("INSERT INTO parts TABLE items; CREATE INDEX ON parts USING mih (key); ANALYZE")
+def test_partitions_share_one_budget(db, codes, parts):
     for where in (ONE_IN.format(100), f"{ONE_IN.format(100)} AND id > (SELECT 6000)"):
         query = codes.nearest(0, "LIMIT 60", f"WHERE {where}").replace("items", "parts")
         with settings(db, random_page_cost=1, cpu_tuple_cost=0.1):
             assert_same_ranking(db, query, run=by_switching)
             assert switches(db, query)[0]["Index Rows Before Switch"] < ROWS / 10
             plan_nodes(db, query, options=", ANALYZE, VERBOSE")
+
+
+def test_partitions_give_each_row_once_however_they_are_named_or_pruned(db, parts):
+    db.execute("SET random_page_cost = 1; SET cpu_tuple_cost = 0.1")
+    db.execute("SET plan_cache_mode = force_generic_plan")
+    query = f"SELECT tableoid, id FROM parts WHERE {ONE_IN.format(20)} ORDER BY key <~> 77, id"
+    db.execute(f"PREPARE named (int) AS {query} LIMIT $1")
+    assert by_switching(db, "EXECUTE named (5000)") == by_seqscan(db, query)
+
+    # One bound prunes as the query starts and one as it runs. The larger limit needs new nodes.
+    db.execute(
+        "CREATE FUNCTION low() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN 5000; END'"
+    )
+    batch = f"""SELECT n, hit.* FROM (VALUES (100, 20000), (600, 20000), (700, 15000)) q (n, high),
+                LATERAL (SELECT id FROM parts WHERE {ONE_IN.format(20)} AND id >= low()
+                         AND id < high ORDER BY key <~> 77, id LIMIT n) hit"""
+    assert_same_rows(db, batch, run=by_switching)
+
+
+def test_plain_plan_reads_no_rows_that_a_cte_made_for_an_earlier_outer_row(db, codes):
+    db.execute("SET random_page_cost = 1")
+    tenants = "WITH c AS MATERIALIZED (SELECT generate_series(0, most) AS tenant)"
+    for source in (
+        f"{tenants} SELECT id FROM items JOIN c",
+        f"SELECT id FROM items JOIN ({tenants} TABLE c OFFSET 0) c",
+    ):
+        batch = f"""SELECT most, hit.* FROM (VALUES (999, 1), (-1, 19999)) q (most, step), LATERAL (
+                        {source} ON items.tenant + 0 <= c.tenant WHERE (id + 1) % step < 1
+                        ORDER BY key <~> 77, id LIMIT 3) hit"""
+        assert len(assert_same_rows(db, batch, run=by_switching)) == 3
 
 
 def test_each_outer_row_has_its_own_budget(db, codes, albums):
