@@ -44,6 +44,8 @@ static void plan_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, Re
 
 static void plan_upper_rel(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
                            RelOptInfo *output, void *extra) {
+    if (stage == UPPERREL_ORDERED)
+        forget_freed_paths(root, input);
     if (next_upper_hook != NULL)
         next_upper_hook(root, stage, input, output, extra);
     if (stage == UPPERREL_WINDOW)

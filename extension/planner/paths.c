@@ -82,6 +82,10 @@ Path *first_input(Path *path) {
     return *(PathLink *)linitial(path_inputs(path));
 }
 
+bool is_listed_kind(const Path *path) {
+    return layout_of_path(path) != NULL;
+}
+
 /* A copy whose inputs may be replaced, or NULL for a kind that is not listed. */
 Path *copy_path(const Path *path) {
     const PathLayout *layout = layout_of_path(path);

@@ -131,6 +131,7 @@ extern const CustomPathMethods prefilter_path_methods;
 extern const CustomScanMethods prefilter_scan_methods;
 
 /* switch_path.c and switch_scan.c */
+void forget_freed_paths(PlannerInfo *root, RelOptInfo *rel);
 void add_switches(PlannerInfo *root, RelOptInfo *final_rel);
 extern const CustomScanMethods switch_scan_methods;
 

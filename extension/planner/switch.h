@@ -45,6 +45,7 @@ typedef Path *PathLink; /* a field of one path that points at another */
 List *path_inputs(Path *path);
 Path *first_input(Path *path);
 List *filters_of(const IndexPath *scan);
+bool is_listed_kind(const Path *path);
 Path *copy_path(const Path *path);
 bool is_prefilter(const Path *path);
 RelOptInfo *top_table(RelOptInfo *rel);

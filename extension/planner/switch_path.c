@@ -281,15 +281,35 @@ static Path *add_switch(PlannerInfo *root, Path *path, LimitAbove above, double 
     return changed ? copy : path;
 }
 
-void add_switches(PlannerInfo *root, RelOptInfo *final_rel) {
+static bool may_search(const PlannerInfo *root) {
     bool has_index = false;
-    ListCell *cell;
 
     for (int i = 1; root->query_pathkeys != NIL && i < root->simple_rel_array_size; i++)
         foreach_ptr (IndexOptInfo, index,
                      root->simple_rel_array[i] ? root->simple_rel_array[i]->indexlist : NIL)
             has_index |= is_our_index(index);
-    foreach (cell, has_index ? final_rel->pathlist : NIL) {
+    return has_index;
+}
+
+/*
+ * create_ordered_paths gives add_path the input's own sorted paths, so those that lose are freed
+ * while the input still lists them, and no hook comes earlier. The allocator keeps such a chunk but
+ * overwrites its tag, and whatever has been made in it since belongs to the ordered relation.
+ */
+void forget_freed_paths(PlannerInfo *root, RelOptInfo *rel) {
+    ListCell *cell;
+
+    if (!may_search(root) || IS_UPPER_REL(rel))
+        return;
+    foreach (cell, rel->pathlist)
+        if (((Path *)lfirst(cell))->parent != rel || !is_listed_kind(lfirst(cell)))
+            rel->pathlist = foreach_delete_current(rel->pathlist, cell);
+}
+
+void add_switches(PlannerInfo *root, RelOptInfo *final_rel) {
+    ListCell *cell;
+
+    foreach (cell, may_search(root) ? final_rel->pathlist : NIL) {
         double discount = 1;
         Path *path = lfirst(cell) = add_switch(root, lfirst(cell), (LimitAbove){0}, &discount);
         Cost hoped = path->startup_cost + (path->total_cost - path->startup_cost) * discount;
