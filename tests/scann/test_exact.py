@@ -169,6 +169,9 @@ def test_range_conditions_use_the_index_and_lose_no_row(db, rng, metric, conditi
     assert last_scan(db).returned < 100
 
     db.execute("SET pgsieve.recall = 0.1")
+    assert len(by_index(db, items.nearest(vectors[0], "", where))) == len(rows)
+
+    db.execute("SET pgsieve.recall = 1")
     assert len(by_index(db, items.nearest(vectors[0], "LIMIT 500", where))) == len(rows)
     assert last_scan(db).returned < 100
 
