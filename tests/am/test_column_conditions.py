@@ -215,7 +215,8 @@ def test_times_that_a_zone_skips_compare_as_in_a_sequential_scan(
 ):
     db.execute(f"""
         SET timezone = '{zone}';
-        CREATE TABLE t AS SELECT n::bigint AS code, (timestamp '{skipped}' + n * interval '{step}')::{column_type} AS at
+        CREATE TABLE t AS SELECT n::bigint AS code,
+            (timestamp '{skipped}' + n * interval '{step}')::{column_type} AS at
         FROM generate_series(-200, 200) n;
         CREATE INDEX ON t USING mih (code, at)""")
     for operator in ("<", "<=", "=", ">=", ">"):

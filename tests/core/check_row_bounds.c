@@ -35,8 +35,9 @@ static void keep_rows(void *context, int leaf, ScannedLeaf scanned) {
 static void check_sign_codes(const Probe *probe, SignTables tables, const TreeNode *leaf,
                              double product) {
     BatchQueue rows = EMPTY_BATCH_QUEUE;
-    LeafScan scan = {probe->tree.reader, probe->vector.length, tables, &rows, FLT_MAX, 0,
-                     keep_rows};
+    LeafScan scan = {
+        probe->tree.reader, ARRAY_LINES, probe->vector.length, tables, &rows, FLT_MAX, 0,
+        keep_rows};
     OpenLeaf open = {leaf->children.first, leaf->rows.count,
                      leaf_terms(&probe->tree, &tables, leaf, product, INFINITY)};
 
@@ -75,7 +76,7 @@ static void check_ranges(Probe *probe, const MemoryPart *memory, const float *ce
     const TreeQuery *tree = part->form == ROWS_FINE ? &probe->tree : NULL;
     Ranges ranges;
 
-    estimate_ranges(&(Estimator){query, query->length, part->form, part->reader, tree, 1},
+    estimate_ranges(&(Estimator){query, query->length, part->form, part->reader, tree, 1, INFINITY},
                     &(Run){0, part->rows}, 1, &ranges);
     for (uint32_t row = 0; row < part->rows; row++) {
         const float *original = memory->originals[row];

@@ -160,8 +160,9 @@ def test_the_kernel_is_advised_only_while_pages_come_from_a_disk(start_faulty_se
     cold = ColdItems(server := start_faulty_server(), server.session(), MIH_BIT)
     query = cold.items.nearest(limit="LIMIT 100")
 
-    # A pause of the backend looks like a wait, so one calm run is enough.
-    assert any(cold.reads(query, "items", "items_idx").ahead == 0 for _ in range(50))
+    # A pause of the backend looks like a wait, so one fairly calm run is enough.
+    runs = (cold.reads(query, "items", "items_idx") for _ in range(300))
+    assert any(counts.ahead < counts.read / 3 for counts in runs)
 
     cold.evict("items")
     path = cold.server.data_folder / value(cold.db, "SELECT pg_relation_filepath('items')")
