@@ -86,8 +86,11 @@ def searches(session: Session, framework: Framework) -> None:
         bare, ours = (trial.ours(as_it_runs(plan)) for plan in (BARE, OURS))
         say(f"{title}, {BARE.name}: recall {bare.recall:.3f} in {show_time(bare.seconds)}")
         peers = trial.peers(map(as_it_runs, HNSW), ours.recall)
-        peers = peers or {"HNSW, out of reach": float("inf")}
-        session.compare(f"{title}, recall {ours.recall:.3f}", ours.seconds, peers, 4)
+        title += f", recall {ours.recall:.3f}"
+        if peers:
+            session.compare(title, ours.seconds, peers, 4)
+        else:
+            say(f"{title} | {show_time(ours.seconds)} | HNSW does not reach that recall")
 
 
 CASES = [named(short_name(one), searches, framework=one) for one in FRAMEWORKS]
