@@ -48,13 +48,6 @@ static Oid end_scan_function(const IndexOptInfo *index) {
                            ObjectIdGetDatum(extension_schema(index)));
 }
 
-static bool is_index_clause(const IndexPath *scan, const RestrictInfo *clause) {
-    foreach_ptr (IndexClause, served, scan->indexclauses)
-        if (served->rinfo == clause)
-            return true;
-    return false;
-}
-
 /* A NaN passes `1 - distance > bound`, so an exact scan must read on if NaNs are still to come. */
 static bool ends_scan(PlannerInfo *root, const IndexPath *scan, RestrictInfo *clause,
                       bool approximate) {

@@ -90,7 +90,7 @@ static OpExpr *match_sort_key(PlannerInfo *root, IndexOptInfo *index, const Path
 
 OpExpr *match_ordering(PlannerInfo *root, IndexOptInfo *index) {
     const PathKey *key = root->query_pathkeys ? linitial(root->query_pathkeys) : NULL;
-    RelOptInfo *rel = index->rel, *top = rel->top_parent ? rel->top_parent : rel;
+    RelOptInfo *rel = index->rel, *top = top_table(rel);
 
     if (key == NULL || !is_usable_index(index))
         return NULL;

@@ -53,8 +53,7 @@ static const PathLayout layouts[] = {
 
 /* Another extension's CustomPath may be the head of a larger struct. */
 static const PathLayout *layout_of_path(const Path *path) {
-    if (IsA(path, CustomPath) &&
-        strncmp(((const CustomPath *)path)->methods->CustomName, "pgsieve", 7) != 0)
+    if (IsA(path, CustomPath) && !is_our_custom_path((const CustomPath *)path))
         return NULL;
     for (size_t i = 0; i < lengthof(layouts); i++)
         if (layouts[i].tag == nodeTag(path))
@@ -100,22 +99,12 @@ Path *copy_path(const Path *path) {
 List *filters_of(const IndexPath *scan) {
     List *filters = NIL;
 
-    foreach_ptr (RestrictInfo, qual, scan->indexinfo->indrestrictinfo) {
-        bool is_filter = !qual->pseudoconstant;
-
-        foreach_ptr (IndexClause, clause, scan->indexclauses)
-            is_filter &= clause->rinfo != qual;
-        if (is_filter)
+    foreach_ptr (RestrictInfo, qual, scan->indexinfo->indrestrictinfo)
+        if (!qual->pseudoconstant && !is_index_clause(scan, qual))
             filters = lappend(filters, qual);
-    }
     return filters;
 }
 
 bool is_prefilter(const Path *path) {
     return IsA(path, CustomPath) && ((const CustomPath *)path)->methods == &prefilter_path_methods;
-}
-
-/* The table that the query names, for a partition of it. */
-RelOptInfo *top_table(RelOptInfo *rel) {
-    return rel->top_parent != NULL ? rel->top_parent : rel;
 }

@@ -34,6 +34,22 @@ static inline Oid searched_type(const IndexOptInfo *index) {
     return index->opcintype[0] == VARBITOID ? BITOID : index->opcintype[0];
 }
 
+static inline bool is_our_custom_path(const CustomPath *path) {
+    return strncmp(path->methods->CustomName, "pgsieve", strlen("pgsieve")) == 0;
+}
+
+static inline bool is_index_clause(const IndexPath *scan, const RestrictInfo *clause) {
+    foreach_ptr (IndexClause, served, scan->indexclauses)
+        if (served->rinfo == clause)
+            return true;
+    return false;
+}
+
+/* The table that the query names, for a partition of it. */
+static inline RelOptInfo *top_table(RelOptInfo *rel) {
+    return rel->top_parent != NULL ? rel->top_parent : rel;
+}
+
 /* hooks.c, and the steps that it runs */
 void install_planner_hooks(void);
 void add_range_paths(PlannerInfo *root, RelOptInfo *rel);

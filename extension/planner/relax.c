@@ -118,7 +118,7 @@ static Path *relax(PlannerInfo *root, Path *path) {
     case T_MergeAppendPath:
         return RELAX_THROUGH(MergeAppendPath, relax_inputs, subpaths);
     case T_CustomPath: /* each of ours has its ordered scan first */
-        if (strncmp(((CustomPath *)path)->methods->CustomName, "pgsieve", strlen("pgsieve")) != 0)
+        if (!is_our_custom_path((CustomPath *)path))
             return NULL;
         return RELAX_THROUGH(CustomPath, relax_first, custom_paths);
     case T_AppendPath: /* what is left of a merge once all partitions but one are pruned */

@@ -48,7 +48,6 @@ List *filters_of(const IndexPath *scan);
 bool is_listed_kind(const Path *path);
 Path *copy_path(const Path *path);
 bool is_prefilter(const Path *path);
-RelOptInfo *top_table(RelOptInfo *rel);
 
 /* plain_path.c: each gives NULL where it cannot be done. */
 Path *with_row_ids(PlannerInfo *root, Path *path, RelOptInfo *table, PathTarget *columns);
