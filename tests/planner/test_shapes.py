@@ -236,6 +236,9 @@ def test_ranks_equal_those_over_all_rows(db, odd_items):
         query = fill(f"{shape} {rest}", odd_items)
         kinds = [node["Node Type"] for node in plan_nodes(db, query)]
         assert "Limit" in kinds[kinds.index("WindowAgg") :], rest
+        indexes = [node.get("Index Name") for node in plan_nodes(db, query)]
+        # The largest limit asks for every row, so a plan without the index is right for it.
+        assert "items_idx" in indexes or str(2**63 - 1) in rest, rest
         assert db.execute(query).fetchall() == by_seqscan(db, query), rest
 
 
