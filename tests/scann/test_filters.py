@@ -25,11 +25,6 @@ def clustered_tenants(vectors):
     return tenants
 
 
-def index_with(db, items, columns):
-    key = f"v vector_{items.metric}_ops"
-    db.execute(f"CREATE INDEX items_idx ON items USING scann ({key}, {columns})")
-
-
 @pytest.mark.parametrize(
     ("metric", "has_sketches"), [("ip", True), ("l2", True), ("cosine", False)]
 )
@@ -37,7 +32,7 @@ def test_recall_holds_for_tenants_far_from_the_query(db, metric, has_sketches):
     vectors = clustered_vectors(np.random.default_rng(3), ROWS + QUERIES, 96, 1.5)
     queries, tenants = vectors[ROWS:], clustered_tenants(vectors[:ROWS])
     items = Embeddings(db, vectors[:ROWS], metric).load(tenants=tenants)
-    index_with(db, items, "id, tenant" if has_sketches else "id, (ARRAY[tenant])")
+    items.create_index(columns=["id", "tenant" if has_sketches else "(ARRAY[tenant])"])
     order, ids = items.true_order(queries), np.arange(ROWS)
     for chosen, least_id in (([1], 0), ([2], 0), ([3], 0), ([0], 0), ([1, 3], 9000)):
         passes = np.isin(tenants, chosen) & (ids >= least_id)
@@ -69,7 +64,7 @@ def test_a_long_limit_gets_every_row_of_a_tenant_after_a_merge_too(db):
             vectors[2::9] = vectors[2]
         items = Embeddings(db, vectors, "cosine")
         tenants = np.arange(len(vectors)) % 7
-        index_with(db, items.load(stop=20_000, tenants=tenants), "tenant")
+        items.load(stop=20_000, tenants=tenants).create_index(columns=["tenant"])
         items.load(20_000, tenants=tenants)
         db.execute("DELETE FROM items WHERE id % 11 = 0")
         db.execute("SELECT pgsieve_compact('items_idx')" if with_clump else "VACUUM items")
@@ -87,7 +82,7 @@ def test_a_radius_that_just_reaches_many_equal_rows_loses_none(db):
     vectors = clustered_vectors(np.random.default_rng(1), 6000, 40)
     vectors[2::6] = vectors[2]
     items = Embeddings(db, vectors, "l2").load(tenants=np.arange(len(vectors)) % 5 // 4)
-    index_with(db, items, "tenant")
+    items.create_index(columns=["tenant"])
     for query, radius in ((vectors[2], 0), (vectors[2], 0.001), (vectors[2] + 0.01, 0.06325)):
         for among in ("", "AND tenant = 0"):
             where = f"WHERE {items.distance(query)} <= {radius} {among}"
